@@ -1,0 +1,149 @@
+"""The array protocol, computed at once by a library with NumPy's interface."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from netrt.devices.arrays import Axes, Shape, Step, StepFunction
+from netrt.devices.memory import check_allocation
+from netrt.errors import Error
+
+__all__: list[str] = []
+
+
+def value_range(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """The lowest and the highest value of a type."""
+    if dtype.kind == "f":
+        return -math.inf, math.inf
+    if dtype.kind == "b":
+        return False, True
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+class EagerArrays:
+    """What NumPy and CuPy share. `Arrays` documents the methods."""
+
+    def __init__(self, library: Any) -> None:
+        self._library = library
+        self.exp, self.log, self.log1p = library.exp, library.log, library.log1p
+        self.tanh, self.sqrt, self.power = library.tanh, library.sqrt, library.power
+        self.abs, self.floor, self.where = library.abs, library.floor, library.where
+        self.maximum, self.minimum = library.maximum, library.minimum
+
+    def from_host(self, x: np.ndarray[Any, Any]) -> Any:
+        """A copy on this device."""
+        return self._library.array(x, order="C")
+
+    def to_host(self, x: Any) -> np.ndarray[Any, Any]:
+        """A copy in host memory."""
+        return np.array(x, order="C")
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike) -> Any:
+        return self._library.asarray(values, dtype=dtype)
+
+    def full(self, shape: Sequence[int], value: float, dtype: DTypeLike) -> Any:
+        check_allocation(shape, dtype)
+        return self._library.full(tuple(shape), value, dtype)
+
+    def arange(self, count: int, dtype: DTypeLike) -> Any:
+        check_allocation([count], dtype)
+        return self._library.arange(count, dtype=dtype)
+
+    def from_extents(self, extents: Sequence[int], dtype: DTypeLike) -> Any:
+        return self._library.array(list(extents), dtype=dtype)
+
+    def to_extents(self, x: Any) -> Shape:
+        if x.dtype.kind not in "iu":
+            raise Error(f"expected integers for a shape, got {x.dtype}")
+        return tuple(x.ravel().tolist())
+
+    def sigmoid(self, x: Any) -> Any:
+        return 1 / (1 + self.exp(-x))
+
+    def sum(self, x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
+        accumulator = np.float32 if x.dtype == np.float16 else x.dtype
+        total = x.sum(_as_tuple(axis), dtype=accumulator, keepdims=keepdims)
+        return total.astype(x.dtype, copy=False)
+
+    def max(self, x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
+        if x.size == 0:
+            return self._library.full_like(self.sum(x, axis, keepdims), value_range(x.dtype)[0])
+        return x.max(_as_tuple(axis), keepdims=keepdims)
+
+    def min(self, x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
+        if x.size == 0:
+            return self._library.full_like(self.sum(x, axis, keepdims), value_range(x.dtype)[1])
+        return x.min(_as_tuple(axis), keepdims=keepdims)
+
+    def broadcast_to(self, x: Any, shape: Sequence[int]) -> Any:
+        check_allocation(shape, x.dtype)
+        return self._library.broadcast_to(x, tuple(shape))
+
+    def concatenate(self, parts: Sequence[Any], axis: int = 0) -> Any:
+        return self._library.concatenate(list(parts), axis)
+
+    def take(self, x: Any, indices: Any) -> Any:
+        self._check_indices(x, indices)
+        return self._library.take(x, indices, axis=0)
+
+    def scatter_add(self, x: Any, indices: Any, updates: Any) -> Any:
+        self._check_indices(x, indices)
+        total = x.copy()
+        self._library.add.at(total, indices, updates)
+        return total
+
+    def require(self, condition: Any, message: str) -> None:
+        if not condition.all():
+            raise Error(message)
+
+    def scan(
+        self,
+        step: StepFunction,
+        steps: int,
+        initial: Sequence[Any],
+        sequences: Sequence[Any],
+        reverse: bool = False,
+    ) -> Step:
+        carried = list(initial)
+        histories = [self._empty_stack(steps + 1, value) for value in carried]
+        for history, value in zip(histories, carried, strict=True):
+            history[steps if reverse else 0] = value
+        times = self.arange(steps, np.int32)
+        stacks: list[Any] | None = None
+        sums: list[Any] = []
+        for t in reversed(range(steps)) if reverse else range(steps):
+            result = step(times[t, ...], carried, [sequence[t, ...] for sequence in sequences])
+            carried = list(result.carried)
+            if stacks is None:
+                stacks = [self._empty_stack(steps, value) for value in result.stacked]
+                sums = [self.full(value.shape, 0, value.dtype) for value in result.summed]
+            _store_rows(histories, t if reverse else t + 1, carried)
+            _store_rows(stacks, t, result.stacked)
+            for total, value in zip(sums, result.summed, strict=True):
+                total += value
+        return Step(histories, stacks or [], sums)
+
+    def _empty_stack(self, rows: int, like: Any) -> Any:
+        check_allocation((rows, *like.shape), like.dtype)
+        return self._library.empty((rows, *like.shape), like.dtype)
+
+    def _check_indices(self, x: Any, indices: Any) -> None:
+        if indices.dtype.kind not in "iu":
+            raise Error(f"expected integer indices, got {indices.dtype}")
+        outside = (indices < 0) | (indices >= x.shape[0])
+        if outside.any():
+            raise Error(f"expected indices below {x.shape[0]}, got {indices[outside].ravel()[0]}")
+
+
+def _as_tuple(axis: Axes) -> int | tuple[int, ...] | None:
+    return tuple(axis) if isinstance(axis, Sequence) else axis
+
+
+def _store_rows(stacks: Sequence[Any], row: int, values: Sequence[Any]) -> None:
+    for stack, value in zip(stacks, values, strict=True):
+        if value.shape != stack.shape[1:]:
+            raise Error(f"a value of shape {stack.shape[1:]} became {value.shape} in a later step")
+        stack[row] = value

@@ -1,0 +1,139 @@
+"""The table of operators. Each is one record, made from the signature of its function."""
+
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from netrt.errors import Error, did_you_mean
+from netrt.operators.backward import GradientRule
+from netrt.operators.parameters import Parameter
+
+__all__: list[str] = []
+
+MANY = sys.maxsize
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass
+class Operator:
+    """Everything that netrt knows about one operator type. `operator` explains the fields."""
+
+    name: str
+    function: Callable[..., Any]
+    inputs: range
+    outputs: range
+    parameters: Mapping[str, Parameter]
+    takes_context: bool
+    ignores: frozenset[str]
+    traceable: bool
+    random: bool
+    loops: bool
+    mixed_floats: bool
+    updates: tuple[int, ...]
+    any_device: tuple[int, ...]
+    gradient: GradientRule | None = None
+
+    @property
+    def doc(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(
+    name: str,
+    *,
+    inputs: int | tuple[int, int] | None = None,
+    outputs: int | tuple[int, int] = 1,
+    ignores: tuple[str, ...] = (),
+    traceable: bool = True,
+    random: bool = False,
+    loops: bool = False,
+    mixed_floats: bool = False,
+    updates: tuple[int, ...] = (),
+    any_device: tuple[int, ...] = (),
+) -> Callable[[_Function], _Function]:
+    """Register `function(xp, *inputs, **arguments)` as the operator `name`.
+
+    Its positional parameters are the inputs. Its keyword-only parameters are the arguments, typed
+    by their annotations; a trailing underscore is not part of the name. One called `context`
+    receives a `Context` instead. It returns an array or a tuple of them, of which a net may name
+    only the first few.
+
+    Args:
+        inputs: how many, or (least, most), where the signature does not tell.
+        outputs: how many, or (least, most).
+        ignores: arguments that are accepted and change nothing.
+        traceable: false if it needs its inputs' values in Python; it is then never compiled.
+        random: it draws numbers from its context.
+        loops: it runs a nested net once per step.
+        mixed_floats: its floating-point inputs may differ in type.
+        updates: inputs that it writes into, and returns as the output of the same name. Such an
+            operator gets real arrays, and is not traceable.
+        any_device: inputs that need not be on the operator's device.
+    """
+
+    def register(function: _Function) -> _Function:
+        if name in OPERATORS:
+            raise Error(f"an operator {name!r} is already registered")
+        signature = list(inspect.signature(function).parameters.values())[1:]
+        keywords = {p.name: p for p in signature if p.kind is p.KEYWORD_ONLY}
+        takes_context = keywords.pop("context", None) is not None
+        hints = typing.get_type_hints(function)
+        parameters = [Parameter.of(keyword, hints.get(key)) for key, keyword in keywords.items()]
+        OPERATORS[name] = Operator(
+            name=name,
+            function=function,
+            inputs=_counts(_input_counts(signature) if inputs is None else inputs),
+            outputs=_counts(outputs),
+            parameters={parameter.name: parameter for parameter in parameters},
+            takes_context=takes_context,
+            ignores=frozenset(ignores),
+            traceable=traceable and not updates,
+            random=random,
+            loops=loops,
+            mixed_floats=mixed_floats,
+            updates=updates,
+            any_device=any_device,
+        )
+        return function
+
+    return register
+
+
+def gradient(*names: str) -> Callable[[GradientRule], GradientRule]:
+    """Register `rule(g: Backward)`, which emits the gradient operators, for these operators."""
+
+    def register(rule: GradientRule) -> GradientRule:
+        for name in names:
+            find_operator(name).gradient = rule
+        return rule
+
+    return register
+
+
+def no_gradient(*names: str) -> None:
+    """Declare that gradients stop at these operators. Without a rule, reaching one is an error."""
+    gradient(*names)(lambda g: None)
+
+
+def find_operator(name: str) -> Operator:
+    if name not in OPERATORS:
+        raise Error(f"unknown operator {name!r}{did_you_mean(name, OPERATORS)}")
+    return OPERATORS[name]
+
+
+def _input_counts(signature: list[inspect.Parameter]) -> tuple[int, int]:
+    named = [p for p in signature if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    variadic = any(p.kind is p.VAR_POSITIONAL for p in signature)
+    return sum(p.default is p.empty for p in named), MANY if variadic else len(named)
+
+
+def _counts(counts: int | tuple[int, int]) -> range:
+    least, most = (counts, counts) if isinstance(counts, int) else counts
+    return range(least, min(most + 1, MANY))

@@ -1,0 +1,7 @@
+"""netrt's own descriptor pool, so that another package's caffe2.proto cannot clash with ours."""
+
+from google.protobuf.descriptor_pool import DescriptorPool
+
+__all__: list[str] = []
+
+POOL = DescriptorPool()
