@@ -1,0 +1,27 @@
+"""Everything that builds a net, under Caffe2's names."""
+
+from netrt.graph.blobs import BlobReference, GradientSlice, ScopedBlobReference, ScopedName
+from netrt.graph.net import Net
+from netrt.graph.operator_def import (
+    CreateOperator,
+    DataType,
+    DeviceOption,
+    IsGPUDeviceType,
+    IsOperator,
+)
+from netrt.graph.scope import DeviceScope, NameScope
+
+__all__ = [
+    "BlobReference",
+    "CreateOperator",
+    "DataType",
+    "DeviceOption",
+    "DeviceScope",
+    "GradientSlice",
+    "IsGPUDeviceType",
+    "IsOperator",
+    "NameScope",
+    "Net",
+    "ScopedBlobReference",
+    "ScopedName",
+]

@@ -1,0 +1,3 @@
+"""Building nets: blobs, scopes, operators as methods, gradients and rewrites."""
+
+__all__: list[str] = []

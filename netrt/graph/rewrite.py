@@ -1,0 +1,233 @@
+"""Clone, prune and rename: functions from a NetDef to a new one, nested nets included."""
+
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+
+from google.protobuf import text_format
+
+from netrt.formats.arguments import find_argument, nested_nets, net_from_text
+from netrt.proto import Argument, NetDef, OperatorDef
+
+__all__: list[str] = []
+
+_RECURRENT = ("RecurrentNetwork", "RecurrentNetworkGradient")
+_STEP_NETS = ("step_net", "backward_step_net")
+# Arguments of the recurrent operators that hold names of blobs.
+_STEP_BLOB_ARGUMENTS = (
+    "backward_link_internal",
+    "link_internal",
+    "param_grads",
+    "recompute_blobs_on_backward",
+    "timestep",
+)
+_BLOB_ARGUMENTS = (
+    *_STEP_BLOB_ARGUMENTS,
+    "alias_dst",
+    "alias_src",
+    "backward_link_external",
+    "link_external",
+    "recurrent_states",
+)
+# The net of these has names of its own, tied to the operator's blobs by position.
+_OWN_NAMESPACE = ("Do",)
+
+
+def clone(net: NetDef, ops: Iterable[OperatorDef] | None = None) -> NetDef:
+    """A copy of the net, or of all but its operators, with these in their place."""
+    copy = NetDef()
+    copy.CopyFrom(net)
+    if ops is not None:
+        del copy.op[:]
+        copy.op.extend(ops)
+    return copy
+
+
+def unused_name(name: str, taken: Container[str], infix: str = "_", first: int = 1) -> str:
+    """The name itself if it is free, and otherwise with the lowest number that makes it so."""
+    candidate, number = name, first
+    while candidate in taken:
+        candidate, number = f"{name}{infix}{number}", number + 1
+    return candidate
+
+
+def held_nets(op: OperatorDef) -> Iterator[NetDef]:
+    """The nets in an operator's arguments, those in text format too. For reading only."""
+    yield from nested_nets(op)
+    yield from (net_from_text(argument.s) for argument in _text_nets(op))
+
+
+def edit_held_nets(op: OperatorDef, edit: Callable[[NetDef], None]) -> None:
+    """Let `edit` alter each net in an operator's arguments. Text format stays text format."""
+    for net in nested_nets(op):
+        edit(net)
+    for argument in _text_nets(op):
+        net = net_from_text(argument.s)
+        edit(net)
+        argument.s = text_format.MessageToString(net).encode()
+
+
+def all_operators(ops: Iterable[OperatorDef]) -> Iterator[OperatorDef]:
+    """The operators and those of their nested nets, at any depth. For reading only."""
+    for op in ops:
+        yield op
+        for net in held_nets(op):
+            yield from all_operators(net.op)
+
+
+def all_names(ops: Iterable[OperatorDef]) -> set[str]:
+    """Every blob name that the operators or their nested nets mention."""
+    return {
+        name
+        for op in all_operators(ops)
+        for name in (*op.input, *op.output, *_named_by(op, *_BLOB_ARGUMENTS))
+    }
+
+
+def blobs_read(op: OperatorDef) -> list[str]:
+    """An operator's inputs, then the outer blobs that its nested nets read without being inputs."""
+    outer: list[str] = []
+    if op.type in _RECURRENT:
+        # Only the gradient operator runs the backward step net, which sees the forward one's blobs.
+        steps = _STEP_NETS if op.type.endswith("Gradient") else _STEP_NETS[:1]
+        ops = [inner for name in steps for inner in _step_net(op, name).op]
+        own = _named_by(op, "link_internal", "backward_link_internal", "recurrent_states")
+        own += _named_by(op, "timestep") or ["timestep"]
+        outer = [name for name in _named_by(op, "link_external") if name not in op.output]
+        outer = [name for name in outer + free_blobs(ops) if name not in own]
+    elif op.type not in _OWN_NAMESPACE:
+        outer = [name for net in nested_nets(op) for name in free_blobs(net.op)]
+    return list(dict.fromkeys([*op.input, *outer]))
+
+
+def free_blobs(ops: Iterable[OperatorDef]) -> list[str]:
+    """The blobs that these operators read before any of them writes them, in that order."""
+    free: dict[str, None] = {}
+    written: set[str] = set()
+    for op in ops:
+        free.update((name, None) for name in blobs_read(op) if name not in written)
+        written.update(op.output)
+    return list(free)
+
+
+def prune(net: NetDef, inputs: Collection[str], outputs: Collection[str]) -> NetDef:
+    """A copy with only the operators that lead from `inputs`, taken as given, to `outputs`.
+
+    An input stands for the first value of its name: what made that value is dropped, and an
+    operator that then updates it in place is kept. The external inputs are `inputs`, then whatever
+    else is read.
+    """
+    given_at = {name: _first_made_at(net, name) for name in inputs}
+    needed, kept = set(outputs), []
+    for index, op in reversed(list(enumerate(net.op))):
+        results = {name for name in _may_write(op) if given_at.get(name) != index}
+        if needed & results:
+            kept.append(_copy_sparing(op, set(op.output) - results, net))
+            if not _is_control_flow(op):  # a branch may leave an output as it was
+                needed -= results
+            needed.update(blobs_read(op))
+        needed -= {name for name in op.output if given_at.get(name) == index}
+    pruned = clone(net, reversed(kept))
+    pruned.external_input[:] = dict.fromkeys([*inputs, *free_blobs(pruned.op)])
+    pruned.external_output[:] = outputs
+    return pruned
+
+
+def rename(net: NetDef, names: Mapping[str, str]) -> NetDef:
+    """A copy with blobs renamed, in links, aliases and nested nets too."""
+    renamed = clone(net)
+    _rename_net(renamed, names)
+    return renamed
+
+
+def rename_in_operator(op: OperatorDef, names: Mapping[str, str]) -> None:
+    """Like `rename`, for one operator and in place."""
+    inner = _names_within_loop(op, names) if op.type in _RECURRENT else names
+    for blobs in (op.input, op.output, op.control_input):
+        blobs[:] = [names.get(name, name) for name in blobs]
+    if op.type in _RECURRENT:
+        if "timestep" in inner and not find_argument(op, "timestep"):
+            op.arg.add(name="timestep", s=b"timestep")
+        for argument in op.arg:
+            if argument.name in _BLOB_ARGUMENTS:
+                _rename_in_argument(argument, inner)
+    if op.type not in _OWN_NAMESPACE:
+        edit_held_nets(op, lambda net: _rename_net(net, inner))
+
+
+def _rename_net(net: NetDef, names: Mapping[str, str]) -> None:
+    for blobs in (net.external_input, net.external_output):
+        blobs[:] = [names.get(name, name) for name in blobs]
+    for op in net.op:
+        rename_in_operator(op, names)
+
+
+def _rename_in_argument(argument: Argument, names: Mapping[str, str]) -> None:
+    def renamed(name: bytes) -> bytes:
+        return names.get(name.decode(), name.decode()).encode()
+
+    argument.strings[:] = [renamed(name) for name in argument.strings]
+    if argument.HasField("s"):
+        argument.s = renamed(argument.s)
+
+
+def _names_within_loop(op: OperatorDef, names: Mapping[str, str]) -> dict[str, str]:
+    """`names`, and what else must change inside a recurrent operator for it to mean the same."""
+    mentioned = all_names([op])
+    inner = {old: new for old, new in names.items() if old in mentioned and old != new}
+    # A gradient buffer is found by the name of the buffer that it belongs to.
+    for old in _named_by(op, "link_external"):
+        if f"{old}_grad" in _named_by(op, "backward_link_external"):
+            inner[f"{old}_grad"] = f"{inner.get(old, old)}_grad"
+    # A blob of the loop's own steps aside when another takes its name.
+    outer = {*blobs_read(op), *op.output}
+    for name in sorted(mentioned.intersection(inner.values()) - outer - inner.keys()):
+        inner[name] = unused_name(name, {*mentioned, *inner.values()})
+    return inner
+
+
+def _named_by(op: OperatorDef, *arguments: str) -> list[str]:
+    """The blob names in these arguments of a recurrent operator."""
+    return [
+        name.decode()
+        for argument in op.arg
+        if op.type in _RECURRENT and argument.name in arguments
+        for name in ([argument.s] if argument.HasField("s") else argument.strings)
+    ]
+
+
+def _text_nets(op: OperatorDef) -> list[Argument]:
+    return [arg for arg in op.arg if op.type in _RECURRENT and arg.name in _STEP_NETS and arg.s]
+
+
+def _step_net(op: OperatorDef, name: str) -> NetDef:
+    argument = find_argument(op, name) or Argument()
+    return net_from_text(argument.s) if argument.s else argument.n
+
+
+def _is_control_flow(op: OperatorDef) -> bool:
+    """Whether the operator runs nested nets directly on the blobs around it."""
+    return op.type not in (*_RECURRENT, *_OWN_NAMESPACE) and any(nested_nets(op))
+
+
+def _may_write(op: OperatorDef) -> set[str]:
+    nets = nested_nets(op) if _is_control_flow(op) else []
+    return set(op.output).union(*(_may_write(inner) for net in nets for inner in net.op))
+
+
+def _first_made_at(net: NetDef, name: str) -> int | None:
+    """The index of the operator that makes a blob's first value; None if it comes from outside."""
+    for index, op in enumerate(net.op):
+        if name in blobs_read(op):
+            return None
+        if name in op.output:
+            return index
+    return None
+
+
+def _copy_sparing(op: OperatorDef, spared: set[str], net: NetDef) -> OperatorDef:
+    """A copy of the operator that writes some of its outputs to other blobs."""
+    copy = OperatorDef()
+    copy.CopyFrom(op)
+    if spared:
+        taken = all_names(net.op)
+        rename_in_operator(copy, {name: unused_name(f"{name}_unused", taken) for name in spared})
+    return copy

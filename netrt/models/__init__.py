@@ -1,0 +1,3 @@
+"""Models: parameters, layers, recurrent cells and optimizers, all as operators added to nets."""
+
+__all__: list[str] = []

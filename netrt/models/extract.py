@@ -1,0 +1,107 @@
+"""Cutting the net that predicts out of the net that trains."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from netrt.errors import Error, did_you_mean
+from netrt.graph import rewrite
+from netrt.graph.blobs import Blob
+from netrt.graph.net import Net
+from netrt.proto import DeviceOption, NetDef
+
+__all__ = ["ExtractPredictorNet"]
+
+_TRAINING_ARGUMENTS = frozenset(
+    {
+        "backward_link_external",
+        "backward_link_internal",
+        "backward_link_offset",
+        "backward_step_net",
+        "outputs_with_grads",
+        "param",
+        "param_grads",
+        "recompute_blobs_on_backward",
+    }
+)
+
+
+def ExtractPredictorNet(
+    net_proto: NetDef,
+    input_blobs: Iterable[Blob],
+    output_blobs: Iterable[Blob],
+    device: DeviceOption | None = None,
+    renames: Mapping[Any, Blob] | None = None,
+    disabled_inputs: Iterable[Blob] | None = None,
+) -> tuple[Net, list[str]]:
+    """A new net that computes `output_blobs` from `input_blobs`, and the other blobs that it reads.
+
+    Those others are the parameters to save with it. Its external inputs are `input_blobs`, in that
+    order, and then those; its external outputs are `output_blobs`.
+
+    Args:
+        device: where all of its operators run, those of nested nets too.
+        renames: new names for any of its blobs.
+        disabled_inputs: blobs that it must not read. Operators that need them are left out.
+    """
+    inputs = list(dict.fromkeys(map(str, input_blobs)))
+    outputs = list(dict.fromkeys(map(str, output_blobs)))
+    forward = _forward_part(net_proto, {str(blob) for blob in disabled_inputs or ()})
+    written = {name for op in forward.op for name in op.output}
+    _check_known("input", inputs, written.union(rewrite.free_blobs(net_proto.op)))
+    _check_known("output", outputs, written.union(inputs))
+
+    net = rewrite.prune(forward, inputs, outputs)
+    _prepare_for_prediction(net, device)
+    names = {str(old): str(new) for old, new in (renames or {}).items()}
+    _check_distinct(net, names)
+    net = rewrite.rename(net, names)
+    net.name = f"{net_proto.name}_predict"
+    return Net(net, inplace=True), net.external_input[len(inputs) :]
+
+
+def _forward_part(net: NetDef, disabled: set[str]) -> NetDef:
+    """The operators before the backward pass that can do without the disabled blobs."""
+    ops = []
+    unavailable = set(disabled)
+    for op in net.op:
+        if op.is_gradient_op:
+            break
+        if unavailable.isdisjoint(rewrite.blobs_read(op)):
+            ops.append(op)
+            unavailable -= set(op.output) - disabled
+        else:
+            unavailable |= set(op.output) - set(op.input)
+    return rewrite.clone(net, ops)
+
+
+def _prepare_for_prediction(net: NetDef, device: DeviceOption | None) -> None:
+    if device is not None:
+        net.device_option.CopyFrom(device)
+    for op in net.op:
+        if device is not None:
+            op.device_option.device_type = device.device_type
+            op.device_option.device_id = device.device_id
+        if op.type == "RecurrentNetwork":
+            arguments = [
+                argument for argument in op.arg if argument.name not in _TRAINING_ARGUMENTS
+            ]
+            del op.arg[:]
+            op.arg.extend(arguments)
+        rewrite.edit_held_nets(op, lambda inner: _prepare_for_prediction(inner, device))
+
+
+def _check_known(role: str, names: list[str], known: set[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, sorted(known))
+            raise Error(f"ExtractPredictorNet: the forward pass has no {role} {name!r}{hint}")
+
+
+def _check_distinct(net: NetDef, names: Mapping[str, str]) -> None:
+    old_names: dict[str, str] = {}
+    for old in (*net.external_input, *(name for op in net.op for name in op.output)):
+        new = names.get(old, old)
+        if old_names.setdefault(new, old) != old:
+            raise Error(
+                f"ExtractPredictorNet: {old_names[new]!r} and {old!r} would both be named {new!r}"
+            )

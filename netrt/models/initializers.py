@@ -1,0 +1,55 @@
+"""How a parameter gets its first value."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from netrt.errors import Error
+from netrt.graph.blobs import Blob, BlobReference, scoped_blob
+from netrt.graph.net import Net
+from netrt.models.parameters import ParameterInfo
+
+__all__ = ["ExternalInitializer", "Initializer", "update_initializer"]
+
+Fill: TypeAlias = tuple[str, Mapping[str, Any]]
+
+
+class Initializer:
+    """Fills a parameter with an operator: `Initializer("GaussianFill", std=0.1)`."""
+
+    def __init__(self, operator_name: str | None = None, **kwargs: Any) -> None:
+        self.operator_name = operator_name
+        self.operator_kwargs = kwargs
+
+    def update(self, operator_name: str, kwargs: Mapping[str, Any]) -> None:
+        """Choose the operator of an initializer that was made without one."""
+        if self.operator_name is not None:
+            raise Error(f"the initializer already has the operator {self.operator_name!r}")
+        self.operator_name, self.operator_kwargs = operator_name, dict(kwargs)
+
+    def create_param(
+        self, param_name: Blob, init_net: Net, shape: Sequence[int] | None
+    ) -> ParameterInfo:
+        if self.operator_name is None:
+            raise Error(f"the initializer of {str(param_name)!r} has no operator")
+        fill = getattr(init_net, self.operator_name)
+        param = fill([], param_name, **{"shape": shape, **self.operator_kwargs})
+        return ParameterInfo(None, param, shape=shape)
+
+
+class ExternalInitializer:
+    """Adds no operator: the parameter is fed, loaded, or filled by another model."""
+
+    def create_param(
+        self, param_name: Blob, init_net: Net, shape: Sequence[int] | None
+    ) -> ParameterInfo:
+        return ParameterInfo(None, BlobReference(scoped_blob(param_name), init_net), shape=shape)
+
+
+def update_initializer(
+    initializer_class: type[Initializer] | None,
+    operator_name_and_kwargs: Fill | None,
+    default_operator_name_and_kwargs: Fill,
+) -> Initializer:
+    """An initializer for a layer's argument such as `weight_init=("XavierFill", {})`."""
+    name, arguments = operator_name_and_kwargs or default_operator_name_and_kwargs
+    return (initializer_class or Initializer)(name, **arguments)
