@@ -1,7 +1,10 @@
 """The operator registry, and the built-in operators: one module for each family."""
 
 from netrt.devices import Array, Arrays
-from netrt.operators import products  # noqa: F401
+from netrt.operators import (
+    products,  # noqa: F401
+    recurrent,  # noqa: F401
+)
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.context import Context
 from netrt.operators.registry import gradient, no_gradient, operator

@@ -1,6 +1,6 @@
 """What the runtime hands to the few operators that need more than their inputs."""
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Any, Protocol
 
 from numpy.typing import DTypeLike
@@ -20,8 +20,8 @@ class Context(Protocol):
         """The operator's own definition: its blobs' names, and how many outputs are wanted."""
 
     @property
-    def blobs(self) -> Mapping[str, Any]:
-        """The blobs around the operator, which a nested net may read."""
+    def blobs(self) -> MutableMapping[str, Any]:
+        """The blobs around the operator, for nested nets to read. Traceable code adds none."""
 
     @property
     def key(self) -> RandomKey | None:

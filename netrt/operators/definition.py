@@ -1,13 +1,13 @@
 """Checking an OperatorDef against its operator's record."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from netrt.errors import Error, did_you_mean
 from netrt.formats.arguments import argument_value
 from netrt.operators.parameters import SCATTERED
-from netrt.operators.registry import MANY, Operator, find_operator
-from netrt.proto import OperatorDef
+from netrt.operators.registry import MANY, OPERATORS, Operator, find_operator
+from netrt.proto import NetDef, OperatorDef
 
 __all__: list[str] = []
 
@@ -22,18 +22,38 @@ def unknown_arguments(op: OperatorDef) -> Iterator[str]:
 
 def read_arguments(op: OperatorDef) -> dict[str, Any]:
     """The operator's arguments as its function's keywords: typed, and without the defaults."""
-    parameters = find_operator(op.type).parameters
-    keywords = {}
-    for argument in op.arg:
-        if parameter := parameters.get(argument.name):
+    given = {argument.name: argument for argument in op.arg}
+    keywords: dict[str, Any] = {}
+    groups: dict[tuple[str, type], dict[str, Any]] = {}
+    for name, parameter in find_operator(op.type).parameters.items():
+        values = groups.setdefault(parameter.group, {}) if parameter.group else keywords
+        if name in given:
             try:
-                keywords[parameter.keyword] = parameter.convert(argument_value(argument))
+                values[parameter.keyword] = parameter.convert(argument_value(given[name]))
             except Error as error:
-                raise Error(f"argument {argument.name!r}: {error}") from None
-    for parameter in parameters.values():
-        if parameter.required and parameter.keyword not in keywords:
-            raise Error(f"the argument {parameter.name!r} is missing")
-    return keywords
+                raise Error(f"argument {name!r}: {error}") from None
+        elif parameter.required:
+            raise Error(f"the argument {name!r} is missing")
+    return keywords | {keyword: kind(**values) for (keyword, kind), values in groups.items()}
+
+
+def held_nets(op: OperatorDef) -> Iterator[NetDef]:
+    """The nets among an operator's arguments, whether they are stored as messages or as text."""
+    parameters = OPERATORS[op.type].parameters if op.type in OPERATORS else {}
+    for argument in op.arg:
+        if argument.name in parameters and parameters[argument.name].is_net:
+            yield parameters[argument.name].convert(argument_value(argument))
+
+
+def free_blobs(ops: Iterable[OperatorDef]) -> list[str]:
+    """What operators may read before they write it. Any name free in a nested net counts."""
+    free: dict[str, None] = {}
+    written: set[str] = set()
+    for op in ops:
+        nested = [name for net in held_nets(op) for name in free_blobs(net.op)]
+        free.update({name: None for name in [*op.input, *nested] if name not in written})
+        written.update(op.output)
+    return list(free)
 
 
 def check_blob_counts(op: OperatorDef, record: Operator) -> None:

@@ -3,8 +3,8 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal
 
 from netrt.errors import Error
@@ -43,13 +43,30 @@ class Parameter:
     keyword: str
     required: bool
     convert: _Converter
+    # For a field of a dataclass: the function's keyword for that class, and the class.
+    group: tuple[str, type] | None
 
-    @classmethod
-    def of(cls, keyword: inspect.Parameter, annotation: Any) -> "Parameter":
+    @property
+    def is_net(self) -> bool:
+        return self.convert is _net
+
+
+def parameters_of(
+    owner: Callable[..., Any],
+    keywords: Iterable[inspect.Parameter],
+    group: tuple[str, type] | None = None,
+) -> Iterator[Parameter]:
+    hints = typing.get_type_hints(owner)
+    for keyword in keywords:
         required = keyword.default is keyword.empty
-        if annotation is None:
-            annotation = Any if required or keyword.default is None else type(keyword.default)
-        return cls(keyword.name.removesuffix("_"), keyword.name, required, _converter(annotation))
+        implied = Any if required or keyword.default is None else type(keyword.default)
+        annotation = hints.get(keyword.name, implied)
+        if isinstance(annotation, type) and is_dataclass(annotation):
+            fields = inspect.signature(annotation).parameters.values()
+            yield from parameters_of(annotation, fields, (keyword.name, annotation))
+        else:
+            name = keyword.name.removesuffix("_")
+            yield Parameter(name, keyword.name, required, _converter(annotation), group)
 
 
 def _converter(annotation: Any) -> _Converter:

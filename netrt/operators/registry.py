@@ -2,14 +2,13 @@
 
 import inspect
 import sys
-import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from netrt.errors import Error, did_you_mean
 from netrt.operators.backward import GradientRule
-from netrt.operators.parameters import Parameter
+from netrt.operators.parameters import Parameter, parameters_of
 
 __all__: list[str] = []
 
@@ -61,9 +60,9 @@ def operator(
     """Register `function(xp, *inputs, **arguments)` as the operator `name`.
 
     Its positional parameters are the inputs. Its keyword-only parameters are the arguments, typed
-    by their annotations; a trailing underscore is not part of the name. One called `context`
-    receives a `Context` instead. It returns an array or a tuple of them, of which a net may name
-    only the first few.
+    by their annotations; a trailing underscore is not part of the name. One annotated with a
+    dataclass stands for that class's fields, and one called `context` receives a `Context`. It
+    returns an array or a tuple of them, of which a net may name only the first few.
 
     Args:
         inputs: how many, or (least, most), where the signature does not tell.
@@ -84,8 +83,7 @@ def operator(
         signature = list(inspect.signature(function).parameters.values())[1:]
         keywords = {p.name: p for p in signature if p.kind is p.KEYWORD_ONLY}
         takes_context = keywords.pop("context", None) is not None
-        hints = typing.get_type_hints(function)
-        parameters = [Parameter.of(keyword, hints.get(key)) for key, keyword in keywords.items()]
+        parameters = parameters_of(function, keywords.values())
         OPERATORS[name] = Operator(
             name=name,
             function=function,

@@ -1,0 +1,58 @@
+"""Opaque blobs that hold arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from netrt.devices import Array
+
+__all__: list[str] = []
+
+
+class Bundle(ABC):
+    """A blob that loops and compiled code can take apart into arrays, and put together again."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> Hashable:
+        """Everything about it but its arrays."""
+
+    @abstractmethod
+    def arrays(self) -> list[Array]: ...
+
+    @abstractmethod
+    def with_arrays(self, arrays: Iterator[Array]) -> "Bundle":
+        """One with the same layout, which takes as many of `arrays` as it needs."""
+
+
+def is_array(value: object) -> bool:
+    return hasattr(value, "dtype")
+
+
+def flatten(values: Sequence[Any]) -> list[Array]:
+    """All the arrays among some blobs' values."""
+    arrays = []
+    for value in values:
+        if isinstance(value, Bundle):
+            arrays += value.arrays()
+        elif is_array(value):
+            arrays.append(value)
+    return arrays
+
+
+def unflatten(like: Sequence[Any], arrays: Iterator[Array]) -> list[Any]:
+    """The inverse of `flatten`: the values `like`, with other arrays in them."""
+
+    def rebuilt(value: Any) -> Any:
+        if isinstance(value, Bundle):
+            return value.with_arrays(arrays)
+        return next(arrays) if is_array(value) else value
+
+    return [rebuilt(value) for value in like]
+
+
+def layout_of(value: object) -> Hashable:
+    """What tells two values apart, once their arrays are set aside."""
+    if isinstance(value, Bundle):
+        return value.layout
+    return "array" if is_array(value) else type(value).__qualname__

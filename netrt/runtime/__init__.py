@@ -1,0 +1,5 @@
+"""Workspaces, which hold blobs and run nets: interpreted, or as compiled code."""
+
+from netrt.runtime.workspace import Workspace
+
+__all__ = ["Workspace"]

@@ -1,0 +1,98 @@
+"""How a workspace holds its blobs, and how values get in and out.
+
+An array in a store is never written to, so blobs share memory freely, and an array's identity is
+its version. The exception is `writable`, which hands out memory only while no other blob sees it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from netrt.devices.device import HOST, Device, device_of
+from netrt.errors import Error
+from netrt.formats.tensors import BLOB_DTYPES
+from netrt.operators.bundle import flatten, is_array
+
+__all__: list[str] = []
+
+_NUMERIC_DTYPES = BLOB_DTYPES - {np.dtype(object)}
+
+
+class BlobStore(dict[str, Any]):
+    """Blobs by name; None for one without a value. Reads fall through to the parent's."""
+
+    def __init__(self, parent: "BlobStore | None" = None) -> None:
+        self._parent = parent
+        self._private: WeakValueDictionary[int, Any] = (
+            WeakValueDictionary() if parent is None else parent._private
+        )
+
+    def __missing__(self, name: str) -> Any:
+        if self._parent is None:
+            raise KeyError(name)
+        return self._parent[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or (self._parent is not None and name in self._parent)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*(self._parent or ()), *self.keys()]))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def writable(self, name: str) -> Any:
+        """A new version of a blob, to be updated in place. It is a copy unless nobody shares it."""
+        value = self[name]
+        if not super().__contains__(name) or id(value.base) not in self._private:
+            value = value.copy()
+            self._private[id(value)] = value
+        return value.view()
+
+    def note_written(self, names: Iterable[str]) -> None:
+        """These blobs may be views of others, whose memory is then no longer private."""
+        if self._private:
+            for array in flatten([self[name] for name in names]):
+                self._private.pop(id(getattr(array, "base", None)), None)
+
+
+def to_blob(name: str, value: object, device: Device) -> Any:
+    """A private copy of what a user feeds, contiguous and in the machine's byte order."""
+    if type(value) is np.ndarray and device is HOST and value.dtype in _NUMERIC_DTYPES:
+        return value.copy()
+    if isinstance(value, str | bytes):
+        return _encoded(name, value)
+    if device_of(value) != HOST:
+        value = device_of(value).arrays.to_host(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise Error(f"the blob {name!r} cannot be fed: {error}") from None
+    if array.dtype.kind in "OSU":
+        strings = [_encoded(name, item) for item in array.flat]
+        return np.array(strings, dtype=object).reshape(array.shape)
+    dtype = array.dtype.newbyteorder("=")
+    if dtype not in _NUMERIC_DTYPES:
+        raise Error(f"the blob {name!r} cannot have the type {dtype}")
+    return device.arrays.from_host(array.astype(dtype, copy=False))
+
+
+def _encoded(name: str, value: object) -> bytes:
+    if not isinstance(value, str | bytes):
+        raise Error(
+            f"expected numbers or strings for the blob {name!r}, got {type(value).__name__}"
+        )
+    return value.encode() if isinstance(value, str) else bytes(value)
+
+
+def from_blob(name: str, value: Any) -> Any:
+    """A copy on the host; for an opaque blob, a description."""
+    if type(value) is np.ndarray:
+        return value.copy()
+    if is_array(value):
+        return device_of(value).arrays.to_host(value)
+    if isinstance(value, bytes):
+        return value
+    return f"{name}: {'no value yet' if value is None else value}"

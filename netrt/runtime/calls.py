@@ -1,0 +1,98 @@
+"""Operators made ready to run: looked up, checked, and with their arguments read."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from netrt.devices.device import HOST, Device, device_from_option
+from netrt.errors import Error, did_you_mean
+from netrt.operators.definition import (
+    check_blob_counts,
+    held_nets,
+    read_arguments,
+    unknown_arguments,
+)
+from netrt.operators.registry import OPERATORS, Operator
+from netrt.proto import NetDef, OperatorDef
+
+__all__: list[str] = []
+
+MAX_NESTING = 16
+
+
+@dataclass(eq=False)
+class Call:
+    op: OperatorDef
+    record: Operator
+    keywords: dict[str, Any]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    position: int  # in its net; part of its random key
+    device: Device
+    seed: int | None
+    # Each nested net's calls, by the net's `id`; the net is kept so that the id stays its own.
+    nested: dict[int, tuple[NetDef, list["Call"]]]
+
+    def __post_init__(self) -> None:
+        self.random = any(call.record.random for call in self.walk())
+
+    def walk(self) -> Iterator["Call"]:
+        """This call, and those in its nested nets."""
+        yield self
+        for _, calls in self.nested.values():
+            for call in calls:
+                yield from call.walk()
+
+
+def prepare(net: NetDef, device: Device = HOST) -> list[Call]:
+    """Check a net and make its calls, which refer to `net`: it must not change afterwards."""
+    ops = list(_all_operators(net, depth=0))
+    if unknown := dict.fromkeys(op.type for op in ops if op.type not in OPERATORS):
+        names = ", ".join(f"{name!r}{_nearest_operator(name)}" for name in unknown)
+        raise Error(f"the net {net.name!r} has operators that netrt does not know: {names}")
+    for message in dict.fromkeys(message for op in ops for message in unknown_arguments(op)):
+        warnings.warn(f"{message} (it is ignored)", stacklevel=2)
+    return _calls(net, device)
+
+
+def _nearest_operator(name: str) -> str:
+    hint = did_you_mean(name, OPERATORS).removeprefix("; ")
+    return hint and f" ({hint})"
+
+
+def _all_operators(net: NetDef, depth: int) -> Iterator[OperatorDef]:
+    if depth > MAX_NESTING:
+        raise Error(f"the net {net.name!r} is nested more than {MAX_NESTING} deep")
+    for op in net.op:
+        yield op
+        for nested in held_nets(op):
+            yield from _all_operators(nested, depth + 1)
+
+
+def _calls(net: NetDef, device: Device) -> list[Call]:
+    calls = []
+    for position, op in enumerate(net.op):
+        try:
+            calls.append(_call(op, position, net, device))
+        except Error as error:
+            raise Error(f"{op.type}({', '.join(map(repr, op.input))}): {error}") from None
+    return calls
+
+
+def _call(op: OperatorDef, position: int, net: NetDef, device: Device) -> Call:
+    record = OPERATORS[op.type]
+    check_blob_counts(op, record)
+    keywords = read_arguments(op)
+    options = [holder.device_option for holder in (op, net) if holder.HasField("device_option")]
+    if options:
+        device = device_from_option(options[0])
+    seed = next((option.random_seed for option in options if option.HasField("random_seed")), None)
+    values = [
+        getattr(keywords[p.group[0]], p.keyword) if p.group else keywords.get(p.keyword)
+        for p in record.parameters.values()
+        if p.is_net
+    ]
+    nested = {id(held): (held, _calls(held, device)) for held in values if held is not None}
+    inputs, outputs = tuple(op.input), tuple(op.output)
+    return Call(op, record, keywords, inputs, outputs, position, device, seed, nested)

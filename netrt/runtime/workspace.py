@@ -1,0 +1,189 @@
+"""The workspace: named blobs, and the nets that run on them."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, get_args
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from netrt.devices.device import Device, device_from_option, device_of
+from netrt.errors import Error, did_you_mean
+from netrt.operators.random import RandomKey
+from netrt.proto import DeviceOption, NetDef, OperatorDef
+from netrt.runtime.blobs import BlobStore, from_blob, to_blob
+from netrt.runtime.executor import Executor
+
+__all__: list[str] = []
+
+JitMode: TypeAlias = Literal["never", "auto", "always", "all"]
+
+# A net that is run without being created is remembered, so that it too can come to be compiled.
+_REMEMBERED_NETS = 64
+_REMEMBERED_NET_BYTES = 1 << 20
+
+
+class HasProto(Protocol):
+    def Proto(self) -> NetDef: ...
+
+
+NetLike: TypeAlias = HasProto | NetDef | bytes
+
+
+class Workspace:
+    """Blobs and nets. A child reads its parent's blobs, and keeps what it writes to itself.
+
+    Args:
+        jit: when nets are compiled. By default the parent's choice, or else NETRT_JIT's.
+        seed: for the random operators that have no `random_seed`.
+    """
+
+    def __init__(
+        self, parent: "Workspace | None" = None, *, jit: JitMode | None = None, seed: int = 0
+    ) -> None:
+        self._store: BlobStore = BlobStore(parent._store if parent else None)
+        self._jit: str | None = jit or (parent._jit if parent else None)
+        self._seeds: Iterator[int] = (
+            parent._seeds if parent and not seed else itertools.count((seed + 1) << 32)
+        )
+        self._remembered = functools.lru_cache(_REMEMBERED_NETS)(_executor)
+        self.nets: dict[str, CreatedNet] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return blob_name(name) in self._store
+
+    @property
+    def blobs(self) -> Mapping[str, "Blob"]:
+        return _Blobs(self)
+
+    def child(self) -> "Workspace":
+        return Workspace(self)
+
+    def create_blob(self, name: object) -> "Blob":
+        """The blob with this name; a new one has no value yet."""
+        if name not in self:
+            self._store[blob_name(name)] = None
+        return Blob(self, blob_name(name))
+
+    def remove_blob(self, name: object) -> None:
+        self._store.pop(blob_name(name), None)
+
+    def feed(self, name: object, value: object, device_option: DeviceOption | None = None) -> None:
+        """Store a copy of an array, or of anything that converts to one, or a string."""
+        name = blob_name(name)
+        self._store[name] = to_blob(name, value, device_from_option(device_option))
+
+    def fetch(self, name: object) -> Any:
+        """A NumPy copy of a blob; for an opaque blob, a description."""
+        name = blob_name(name)
+        return from_blob(name, self._value(name))
+
+    def create_net(self, net: NetLike, overwrite: bool = False) -> "CreatedNet":
+        """Check a net and keep it under its name. Later changes to `net` do not reach it."""
+        definition = _parse(_serialized(net))
+        if definition.name in self.nets and not overwrite:
+            raise Error(f"a net {definition.name!r} exists; pass overwrite=True to replace it")
+        self.nets[definition.name] = CreatedNet(self, Executor(definition, self._jit_mode()))
+        return self.nets[definition.name]
+
+    def run(self, work: NetLike | OperatorDef | Sequence[OperatorDef]) -> None:
+        """Run a net or some operators once."""
+        if isinstance(work, OperatorDef):
+            work = [work]
+        if isinstance(work, Sequence) and not isinstance(work, str | bytes):
+            work = NetDef(op=work)
+        serialized = _serialized(work)
+        make = self._remembered if len(serialized) < _REMEMBERED_NET_BYTES else _executor
+        CreatedNet(self, make(serialized, self._jit_mode())).run()
+
+    def clear(self) -> None:
+        """Drop all of this workspace's own blobs and nets."""
+        self._store.clear()
+        self._remembered.cache_clear()
+        self.nets.clear()
+
+    def _value(self, name: str) -> Any:
+        try:
+            return self._store[name]
+        except KeyError:
+            raise Error(f"there is no blob {name!r}{did_you_mean(name, self._store)}") from None
+
+    def _jit_mode(self) -> str:
+        mode = self._jit or os.environ.get("NETRT_JIT") or "auto"
+        if mode not in get_args(JitMode):
+            raise Error(f"expected NETRT_JIT or jit as one of {get_args(JitMode)}, got {mode!r}")
+        return mode
+
+
+class CreatedNet:
+    """A net in its workspace."""
+
+    def __init__(self, workspace: Workspace, executor: Executor) -> None:
+        self._store, self._seeds, self._executor = workspace._store, workspace._seeds, executor
+        self._runs = itertools.count()
+
+    def run(self) -> None:
+        key = None
+        if self._executor.random:
+            seed, run = next(self._seeds) % 2**64, next(self._runs)
+            key = RandomKey(*(np.array([number], np.uint64) for number in (seed, run)))  # type: ignore[arg-type]
+        self._executor.run(self._store, key)
+
+
+class Blob:
+    """A name in a workspace."""
+
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self._workspace, self.name = workspace, name
+
+    @property
+    def device(self) -> Device:
+        return device_of(self._workspace._value(self.name))
+
+    def feed(self, value: object, device_option: DeviceOption | None = None) -> None:
+        self._workspace.feed(self.name, value, device_option)
+
+    def fetch(self) -> Any:
+        return self._workspace.fetch(self.name)
+
+
+class _Blobs(Mapping[str, Blob]):
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def __getitem__(self, name: object) -> Blob:
+        if name not in self._workspace:
+            raise KeyError(name)
+        return Blob(self._workspace, blob_name(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._workspace._store)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def blob_name(name: object) -> str:
+    return name.decode() if isinstance(name, bytes) else str(name)
+
+
+def _serialized(net: object) -> bytes:
+    definition = net.Proto() if hasattr(net, "Proto") else net
+    if isinstance(definition, NetDef):
+        return definition.SerializeToString()
+    if isinstance(definition, bytes):
+        return definition
+    raise Error(f"expected a Net, a NetDef or its bytes, got {type(net).__name__}")
+
+
+def _parse(serialized: bytes) -> NetDef:
+    try:
+        return NetDef.FromString(serialized)
+    except DecodeError:
+        raise Error("expected the bytes of a NetDef, but they are cut or corrupt") from None
+
+
+def _executor(serialized: bytes, jit: str) -> Executor:
+    return Executor(_parse(serialized), jit)

@@ -1,0 +1,176 @@
+"""Caffe2's module-level functions, as thin calls on the current `Workspace`."""
+
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from netrt.devices.cuda import gpu_count
+from netrt.errors import Error, did_you_mean
+from netrt.graph.scope import CurrentDeviceScope
+from netrt.proto import DeviceOption, NetDef, OperatorDef
+from netrt.runtime.current import WORKSPACES
+from netrt.runtime.workspace import NetLike, Workspace
+
+__all__ = [
+    "Blobs",
+    "CreateBlob",
+    "CreateNet",
+    "CurrentWorkspace",
+    "FeedBlob",
+    "FetchBlob",
+    "FetchBlobs",
+    "GlobalInit",
+    "HasBlob",
+    "Nets",
+    "NumCudaDevices",
+    "ResetWorkspace",
+    "RunNet",
+    "RunNetOnce",
+    "RunOperatorOnce",
+    "RunOperatorsOnce",
+    "SwitchWorkspace",
+    "Workspace",
+    "WorkspaceGuard",
+    "Workspaces",
+    "blobs",
+    "current",
+]
+
+
+def current() -> Workspace:
+    return WORKSPACES.current
+
+
+def FeedBlob(name: object, arr: object, device_option: DeviceOption | None = None) -> bool:
+    """Store a copy of `arr`, on the given device or else that of the `DeviceScope`."""
+    WORKSPACES.current.feed(name, arr, device_option or CurrentDeviceScope())
+    return True
+
+
+def FetchBlob(name: object) -> Any:
+    return WORKSPACES.current.fetch(name)
+
+
+def FetchBlobs(names: Iterable[object]) -> list[Any]:
+    return [FetchBlob(name) for name in names]
+
+
+def CreateBlob(name: object) -> bool:
+    current().create_blob(name)
+    return True
+
+
+def HasBlob(name: object) -> bool:
+    return name in current()
+
+
+def Blobs() -> list[str]:
+    return sorted(current().blobs)
+
+
+def RunOperatorOnce(operator: OperatorDef | bytes) -> bool:
+    current().run(OperatorDef.FromString(operator) if isinstance(operator, bytes) else operator)
+    return True
+
+
+def RunOperatorsOnce(operators: Iterable[OperatorDef]) -> bool:
+    current().run(list(operators))
+    return True
+
+
+def RunNetOnce(net: NetLike) -> bool:
+    current().run(net)
+    return True
+
+
+def CreateNet(
+    net: NetLike, overwrite: bool = False, input_blobs: Iterable[object] | None = None
+) -> bool:
+    for name in input_blobs or ():
+        CreateBlob(name)
+    current().create_net(net, overwrite)
+    return True
+
+
+def RunNet(name: object, num_iter: int = 1, allow_fail: bool = False) -> bool:
+    """Run a created net, given as itself or its name. With `allow_fail`, an error returns False."""
+    if not isinstance(name, str):
+        definition = name.Proto() if hasattr(name, "Proto") else name
+        name = definition.name if isinstance(definition, NetDef) else str(name)
+    nets = WORKSPACES.current.nets
+    if name not in nets:
+        raise Error(f"no net {name!r} was created with CreateNet{did_you_mean(name, nets)}")
+    try:
+        for _ in range(num_iter):
+            nets[name].run()
+    except Error:
+        if allow_fail:
+            return False
+        raise
+    return True
+
+
+def Nets() -> list[str]:
+    return sorted(current().nets)
+
+
+def ResetWorkspace(root_folder: str | None = None) -> bool:
+    """Empty the current workspace. No operator uses `root_folder`."""
+    current().clear()
+    return True
+
+
+def SwitchWorkspace(name: str, create_if_missing: bool = False) -> None:
+    WORKSPACES.switch(name, create_if_missing)
+
+
+def CurrentWorkspace() -> str:
+    return WORKSPACES.name
+
+
+def Workspaces() -> list[str]:
+    return sorted(WORKSPACES.named)
+
+
+def WorkspaceGuard(workspace_name: Workspace | str) -> AbstractContextManager[None]:
+    """Make a workspace, or the one with this name, current inside a `with` block."""
+    return WORKSPACES.using(workspace_name)
+
+
+def GlobalInit(args: Sequence[str]) -> None:
+    """Accept Caffe2's start-up flags. They concern its logging and threads, so none is read."""
+
+
+def NumCudaDevices() -> int:
+    return gpu_count()
+
+
+def __getattr__(name: str) -> bool:
+    if name == "has_gpu_support":  # on demand, since finding out imports CuPy
+        return gpu_count() > 0
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+class _BlobValues(MutableMapping[Any, Any]):
+    """The current workspace as a dictionary of arrays."""
+
+    def __getitem__(self, name: object) -> Any:
+        return current().blobs[str(name)].fetch()
+
+    def __setitem__(self, name: object, value: object) -> None:
+        FeedBlob(name, value)
+
+    def __delitem__(self, name: object) -> None:
+        current().remove_blob(name)
+
+    def __contains__(self, name: object) -> bool:
+        return HasBlob(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(Blobs())
+
+    def __len__(self) -> int:
+        return len(current().blobs)
+
+
+blobs = _BlobValues()
