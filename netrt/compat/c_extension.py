@@ -1,6 +1,6 @@
 """`workspace.C`: the part of Caffe2's extension module that programs reached into."""
 
-from netrt import runtime, workspace
+from netrt import runtime
 
 __all__ = [
     "Workspace",
@@ -9,7 +9,14 @@ __all__ = [
     "cudnn_convolution_fwd_algo_count",
 ]
 
-Workspace = runtime.Workspace
+
+class Workspace(runtime.Workspace):
+    """A workspace, with the longer names of its methods."""
+
+    feed_blob = runtime.Workspace.feed
+    fetch_blob = runtime.Workspace.fetch
+    has_blob = runtime.Workspace.__contains__
+
 
 cudnn_convolution_bwd_data_algo_count = 0
 cudnn_convolution_bwd_filter_algo_count = 0
