@@ -1,6 +1,7 @@
 """Everything that builds a net, under Caffe2's names."""
 
 from netrt.graph.blobs import BlobReference, GradientSlice, ScopedBlobReference, ScopedName
+from netrt.graph.gradients import GradientRegistry
 from netrt.graph.net import Net
 from netrt.graph.operator_def import (
     CreateOperator,
@@ -17,6 +18,7 @@ __all__ = [
     "DataType",
     "DeviceOption",
     "DeviceScope",
+    "GradientRegistry",
     "GradientSlice",
     "IsGPUDeviceType",
     "IsOperator",

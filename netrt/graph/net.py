@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from netrt.graph.blobs import (
     check_operator_method,
     scoped_blobs,
 )
+from netrt.graph.gradients import GradientMap, Losses, backward_pass
 from netrt.graph.operator_def import CreateOperator, DeviceOption
 from netrt.operators.registry import OPERATORS
 from netrt.proto import NetDef, OperatorDef
@@ -41,14 +43,15 @@ class _NetNames:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._last_number: dict[str, int] = {}
+        self._repeats: Counter[str] = Counter()
+        self._taken: set[str] = set()
 
-    def claim(self, wish: str) -> str:
+    def claim(self, name: str) -> str:
         with self._lock:
-            number = self._last_number.get(wish, 0) + 1
-            name = rewrite.unused_name(wish, self._last_number, first=number)
-            self._last_number[wish] = number
-            self._last_number[name] = 0
+            if name in self._taken:
+                self._repeats[name] += 1
+                name = rewrite.numbered_name(f"{name}_", self._taken, self._repeats[name])
+            self._taken.add(name)
             return name
 
 
@@ -334,6 +337,18 @@ class Net:
         return self._attributes.get(name, [])
 
     # Gradients
+
+    def AddGradientOperators(self, ys: Losses, skip: int = 0) -> GradientMap:
+        """Append the backward pass, and return each blob's gradient.
+
+        Args:
+            ys: losses, whose elements are all summed; or blobs mapped to their gradients.
+            skip: how many operators at the start of the net to leave out.
+        """
+        ops, gradients = backward_pass(self._proto.op[skip:], ys, self)
+        self.AddExternalInput(*(b for b in rewrite.free_blobs(ops) if not self.BlobIsDefined(b)))
+        self.extend_ops(ops)
+        return gradients
 
     def DeduplicateGradientSlices(self, g: GradientSlice, aggregator: str = "sum") -> GradientSlice:
         """The same sparse gradient with each row once: the "sum" or "mean" of its repeats."""

@@ -1,5 +1,6 @@
 """Clone, prune and rename: functions from a NetDef to a new one, nested nets included."""
 
+import itertools
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 
 from google.protobuf import text_format
@@ -41,12 +42,14 @@ def clone(net: NetDef, ops: Iterable[OperatorDef] | None = None) -> NetDef:
     return copy
 
 
-def unused_name(name: str, taken: Container[str], infix: str = "_", first: int = 1) -> str:
-    """The name itself if it is free, and otherwise with the lowest number that makes it so."""
-    candidate, number = name, first
-    while candidate in taken:
-        candidate, number = f"{name}{infix}{number}", number + 1
-    return candidate
+def numbered_name(stem: str, taken: Container[str], first: int) -> str:
+    """The stem with the lowest number, from `first` on, that gives a name not taken."""
+    return next(name for n in itertools.count(first) if (name := f"{stem}{n}") not in taken)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """The name itself if it is not taken, and otherwise with a number."""
+    return numbered_name(f"{name}_", taken, first=1) if name in taken else name
 
 
 def held_nets(op: OperatorDef) -> Iterator[NetDef]:
@@ -98,6 +101,12 @@ def blobs_read(op: OperatorDef) -> list[str]:
     return list(dict.fromkeys([*op.input, *outer]))
 
 
+def blobs_written(op: OperatorDef) -> set[str]:
+    """An operator's outputs, and whatever its branches or its body may write around it."""
+    nets = nested_nets(op) if _is_control_flow(op) else []
+    return set(op.output).union(*(blobs_written(inner) for net in nets for inner in net.op))
+
+
 def free_blobs(ops: Iterable[OperatorDef]) -> list[str]:
     """The blobs that these operators read before any of them writes them, in that order."""
     free: dict[str, None] = {}
@@ -118,7 +127,7 @@ def prune(net: NetDef, inputs: Collection[str], outputs: Collection[str]) -> Net
     given_at = {name: _first_made_at(net, name) for name in inputs}
     needed, kept = set(outputs), []
     for index, op in reversed(list(enumerate(net.op))):
-        results = {name for name in _may_write(op) if given_at.get(name) != index}
+        results = {name for name in blobs_written(op) if given_at.get(name) != index}
         if needed & results:
             kept.append(_copy_sparing(op, set(op.output) - results, net))
             if not _is_control_flow(op):  # a branch may leave an output as it was
@@ -206,11 +215,6 @@ def _step_net(op: OperatorDef, name: str) -> NetDef:
 def _is_control_flow(op: OperatorDef) -> bool:
     """Whether the operator runs nested nets directly on the blobs around it."""
     return op.type not in (*_RECURRENT, *_OWN_NAMESPACE) and any(nested_nets(op))
-
-
-def _may_write(op: OperatorDef) -> set[str]:
-    nets = nested_nets(op) if _is_control_flow(op) else []
-    return set(op.output).union(*(_may_write(inner) for net in nets for inner in net.op))
 
 
 def _first_made_at(net: NetDef, name: str) -> int | None:

@@ -45,10 +45,10 @@ def ExtractPredictorNet(
     """
     inputs = list(dict.fromkeys(map(str, input_blobs)))
     outputs = list(dict.fromkeys(map(str, output_blobs)))
-    forward = _forward_part(net_proto, {str(blob) for blob in disabled_inputs or ()})
-    written = {name for op in forward.op for name in op.output}
-    _check_known("input", inputs, written.union(rewrite.free_blobs(net_proto.op)))
-    _check_known("output", outputs, written.union(inputs))
+    _check_known("input", inputs, rewrite.all_names(net_proto.op).union(net_proto.external_input))
+    disabled = {str(blob) for blob in disabled_inputs or ()}
+    forward, computed = _forward_part(net_proto, disabled)
+    _check_known("output", outputs, computed.union(inputs))
 
     net = rewrite.prune(forward, inputs, outputs)
     _prepare_for_prediction(net, device)
@@ -59,19 +59,20 @@ def ExtractPredictorNet(
     return Net(net, inplace=True), net.external_input[len(inputs) :]
 
 
-def _forward_part(net: NetDef, disabled: set[str]) -> NetDef:
-    """The operators before the backward pass that can do without the disabled blobs."""
+def _forward_part(net: NetDef, disabled: set[str]) -> tuple[NetDef, set[str]]:
+    """The operators that need no gradient and no disabled blob, and the blobs that they yield."""
     ops = []
+    computed: set[str] = set()
     unavailable = set(disabled)
     for op in net.op:
-        if op.is_gradient_op:
-            break
-        if unavailable.isdisjoint(rewrite.blobs_read(op)):
-            ops.append(op)
-            unavailable -= set(op.output) - disabled
+        if op.is_gradient_op or unavailable.intersection(rewrite.blobs_read(op)):
+            # A parameter that an optimizer updates is still there without that update.
+            unavailable |= set(op.output) - (set(op.input) - computed)
         else:
-            unavailable |= set(op.output) - set(op.input)
-    return rewrite.clone(net, ops)
+            ops.append(op)
+            computed |= rewrite.blobs_written(op)
+            unavailable -= set(op.output) - disabled
+    return rewrite.clone(net, ops), computed - unavailable
 
 
 def _prepare_for_prediction(net: NetDef, device: DeviceOption | None) -> None:

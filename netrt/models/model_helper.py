@@ -12,6 +12,7 @@ from netrt.graph.blobs import (
     check_operator_method,
     scoped_blob,
 )
+from netrt.graph.gradients import GradientMap
 from netrt.graph.net import Net
 from netrt.graph.scope import SEPARATOR, CurrentNameScope
 from netrt.models.extract import ExtractPredictorNet
@@ -57,8 +58,8 @@ class ModelHelper:
         self.skip_sparse_optim = skip_sparse_optim
         self.arg_scope: dict[str, Any] = {**_DEFAULT_ARG_SCOPE, **(arg_scope or {})}
         self.gradient_ops_added = False
-        self.grad_map: dict[Blob, BlobReference | GradientSlice] = {}
-        self.param_to_grad: dict[Blob, BlobReference | GradientSlice] = {}
+        self.grad_map: GradientMap = {}
+        self.param_to_grad: GradientMap = {}
         self.weights: list[BlobReference] = []
         self.biases: list[BlobReference] = []
         shared = param_model
@@ -158,9 +159,7 @@ class ModelHelper:
 
     # Gradients
 
-    def AddGradientOperators(
-        self, *args: Any, **kwargs: Any
-    ) -> dict[Blob, BlobReference | GradientSlice]:
+    def AddGradientOperators(self, *args: Any, **kwargs: Any) -> GradientMap:
         """`Net.AddGradientOperators`, which here also fills `param_to_grad`."""
         if self.gradient_ops_added:
             raise Error(f"the model {self.name!r} already has its gradient operators")
@@ -173,9 +172,7 @@ class ModelHelper:
                 info.grad = gradient
         return self.grad_map
 
-    def get_param_to_grad(
-        self, params: Iterable[Blob]
-    ) -> dict[Blob, BlobReference | GradientSlice]:
+    def get_param_to_grad(self, params: Iterable[Blob]) -> GradientMap:
         """The gradients of those of `params` that have one."""
         if not self.gradient_ops_added:
             raise Error(f"the model {self.name!r} has no gradients: call AddGradientOperators")
