@@ -1,0 +1,74 @@
+"""Layers without parameters that keep their input's shape.
+
+`use_cudnn` and `order` are accepted for old programs and change nothing.
+"""
+
+from typing import Any
+
+from netrt.graph.blobs import Blob, BlobReference
+from netrt.models.brew.defaults import helper
+from netrt.models.brew.tensors import side_output
+from netrt.models.model_helper import ModelHelper
+
+__all__: list[str] = []
+
+
+@helper
+def relu(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob,
+    use_cudnn: bool = False,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> BlobReference:
+    """max(x, 0)."""
+    result: BlobReference = model.net.Relu(blob_in, blob_out, **kwargs)
+    return result
+
+
+@helper
+def tanh(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob,
+    use_cudnn: bool = False,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> BlobReference:
+    """The hyperbolic tangent."""
+    result: BlobReference = model.net.Tanh(blob_in, blob_out, **kwargs)
+    return result
+
+
+@helper
+def softmax(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None = None,
+    use_cudnn: bool = False,
+    **kwargs: Any,
+) -> BlobReference:
+    """Probabilities over the axes from `axis` on."""
+    result: BlobReference = model.net.Softmax(blob_in, blob_out, **kwargs)
+    return result
+
+
+@helper
+def dropout(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob,
+    use_cudnn: bool = False,
+    *,
+    is_test: bool = False,
+    ratio: float | None = None,
+    **kwargs: Any,
+) -> BlobReference:
+    """Zeroes the share `ratio` of the elements and scales up the rest, unless `is_test`."""
+    outputs = [blob_out, side_output(blob_out, "mask")]
+    ratio = None if ratio is None else float(ratio)
+    results: tuple[BlobReference, ...] = model.net.Dropout(
+        blob_in, outputs, ratio=ratio, is_test=is_test, **kwargs
+    )
+    return results[0]

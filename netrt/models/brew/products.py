@@ -1,0 +1,63 @@
+"""Layers that multiply matrices."""
+
+from typing import Any
+
+from netrt.graph.blobs import Blob, BlobReference, Blobs
+from netrt.models.brew.defaults import helper
+from netrt.models.brew.parameters import parameter
+from netrt.models.initializers import Fill, Initializer, update_initializer
+from netrt.models.model_helper import ModelHelper
+from netrt.models.parameters import ParameterTags
+
+__all__: list[str] = []
+
+
+@helper
+def fc(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim_in: int,
+    dim_out: int,
+    weight_init: Fill | None = None,
+    bias_init: Fill | None = None,
+    WeightInitializer: type[Initializer] | None = None,
+    BiasInitializer: type[Initializer] | None = None,
+    enable_tensor_core: bool = False,
+    float16_compute: bool = False,
+    *,
+    freeze_bias: bool = False,
+    **kwargs: Any,
+) -> BlobReference:
+    """A fully connected layer with the parameters `<blob_out>_w` and `<blob_out>_b`.
+
+    The weight starts from `XavierFill` and the bias from zero. A frozen bias is not trained.
+    """
+    blob_out = blob_out or model.net.NextName()
+    weight_fill = update_initializer(WeightInitializer, weight_init, ("XavierFill", {}))
+    bias_fill = update_initializer(BiasInitializer, bias_init, ("ConstantFill", {}))
+    bias_tag = ParameterTags.COMPUTED_PARAM if freeze_bias else ParameterTags.BIAS
+    weight = parameter(model, blob_out + "_w", [dim_out, dim_in], weight_fill, ParameterTags.WEIGHT)
+    bias = parameter(model, blob_out + "_b", [dim_out], bias_fill, bias_tag)
+    result: BlobReference = model.net.FC([blob_in, weight, bias], blob_out, **kwargs)
+    return result
+
+
+@helper
+def mat_mul(model: ModelHelper, blob_in: Blobs, blob_out: Blob, **kwargs: Any) -> BlobReference:
+    """The product of two matrices."""
+    result: BlobReference = model.net.MatMul(blob_in, blob_out, **kwargs)
+    return result
+
+
+@helper
+def batch_mat_mul(
+    model: ModelHelper,
+    blob_in: Blobs,
+    blob_out: Blob,
+    enable_tensor_core: bool = False,
+    **kwargs: Any,
+) -> BlobReference:
+    """The products of two stacks of matrices."""
+    result: BlobReference = model.net.BatchMatMul(blob_in, blob_out, **kwargs)
+    return result

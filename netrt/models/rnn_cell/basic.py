@@ -1,0 +1,87 @@
+"""The plain recurrent cell."""
+
+from typing import Any
+
+from netrt.errors import Error
+from netrt.graph.blobs import BlobReference
+from netrt.graph.net import Net
+from netrt.graph.operator_def import DataType
+from netrt.models import brew
+from netrt.models.model_helper import ModelHelper
+from netrt.models.rnn_cell.cell import ExtraInputs, States
+from netrt.models.rnn_cell.projected import ProjectedCell
+from netrt.models.rnn_cell.states import StateInitializer
+
+__all__: list[str] = []
+
+_ACTIVATIONS = {"tanh": brew.tanh, "relu": brew.relu}
+
+
+class BasicRNNCell(ProjectedCell):
+    """One state, `activation(Wx + Uh)`. The activation is "tanh", the default, or "relu"."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        forget_bias: float,
+        memory_optimization: bool,
+        drop_states: bool = False,
+        initializer: StateInitializer | None = None,
+        activation: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        options = (forget_bias, memory_optimization, drop_states, initializer)
+        super().__init__(input_size, hidden_size, *options, **kwargs)
+        self.activation = activation or "tanh"
+        if self.activation not in _ACTIVATIONS:
+            raise Error(
+                f"{self._title()}: expected the activation 'tanh' or 'relu', got {activation!r}"
+            )
+
+    def get_state_names_override(self) -> list[str]:
+        return ["hidden_t"]
+
+    def apply_override(
+        self,
+        model: ModelHelper,
+        input_t: BlobReference,
+        seq_lengths: BlobReference | None,
+        states: States,
+        timestep: BlobReference,
+        extra_inputs: ExtraInputs = None,
+    ) -> States:
+        net, (hidden,) = model.net, states
+        activate = _ACTIVATIONS[self.activation]
+        source, width = self._with_extra_inputs(model, hidden, extra_inputs)
+        gates = brew.fc(model, source, "gates_t", width, self.hidden_size, axis=2)
+        gates = net.Sum([gates, input_t], gates)
+        if seq_lengths is None:
+            return [activate(model, gates, "hidden_t")]
+
+        # Where has no gradient in Caffe2. SequenceMask has, and selects a row of features whole
+        # when its "length" is the full width or zero. Both activations take zero to zero.
+        running, ended = self._widths(net, seq_lengths, timestep)
+        fresh = activate(model, _masked(net, gates, running, "gates_valid"), "hidden_valid")
+        if self.drop_states:
+            return [fresh]
+        return [net.Add([fresh, _masked(net, hidden, ended, "hidden_invalid")], "hidden_t")]
+
+    def _widths(
+        self, net: Net, seq_lengths: BlobReference, timestep: BlobReference
+    ) -> tuple[BlobReference, BlobReference]:
+        """`hidden_size` for the rows that still run and 0 for the others; and the opposite."""
+        lengths = net.Cast(seq_lengths, "lengths", to=DataType.INT32)
+        now = net.CopyFromCPUInput(timestep, "timestep_gpu")
+        valid = net.Cast(net.GT([lengths, now], "valid_b", broadcast=1), "valid", to=DataType.INT32)
+        valid = net.Min([valid, lengths], "valid_checked")  # the mask refuses a negative length
+        full = net.ConstantFill(lengths, "width", value=self.hidden_size, dtype=DataType.INT32)
+        running = net.Mul([valid, full], "valid_width")
+        return running, net.Sub([full, running], "invalid_width")
+
+
+def _masked(net: Net, values: BlobReference, widths: BlobReference, name: str) -> BlobReference:
+    masked: BlobReference = net.SequenceMask(
+        [values, widths], name, mode="sequence", axis=2, fill_val=0.0
+    )
+    return masked

@@ -1,0 +1,223 @@
+"""RNNCell: one step of a recurrence, and how to run it over a sequence."""
+
+import inspect
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from netrt.errors import Error
+from netrt.graph.blobs import Blob, BlobReference, scoped_blob, scoped_blobs
+from netrt.graph.scope import NameScope
+from netrt.models.model_helper import ModelHelper
+from netrt.models.rnn_cell.states import StateInitializer
+from netrt.models.rnn_cell.step import Step
+
+__all__: list[str] = []
+
+States: TypeAlias = Sequence[BlobReference]
+ExtraInputs: TypeAlias = Sequence[tuple[BlobReference, int]] | None  # each with its width
+
+
+class RNNCell:
+    """The base of all cells. A subclass names its states and adds one step's operators.
+
+    It overrides either `get_state_names_override` and `apply_override`, whose names get the cell's
+    scope, or `get_state_names` and `_apply`, which call `self.scope` themselves.
+
+    Args:
+        name: the scope of the cell's blobs and parameters.
+        forward_only: build no backward step net.
+        initializer: makes the initial states when `apply_over_sequence` is given none.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        forward_only: bool = False,
+        initializer: StateInitializer | None = None,
+    ) -> None:
+        self.name = name
+        self.forward_only = forward_only
+        self.initializer = initializer
+        # Blobs of the step that the backward pass computes again, so that they need not be kept.
+        self.recompute_blobs: Sequence[Blob] = []
+
+    def scope(self, name: str) -> str:
+        """A name within the cell's scope."""
+        return name if self.name is None else f"{self.name}/{name}"
+
+    # Running a cell
+
+    def apply_over_sequence(
+        self,
+        model: ModelHelper,
+        inputs: Blob,
+        seq_lengths: Blob | None = None,
+        initial_states: Sequence[Blob] | None = None,
+        outputs_with_grads: Sequence[int] | None = None,
+    ) -> tuple[BlobReference, tuple[BlobReference, ...]]:
+        """Run the cell over `inputs`, `[T, N, D]`.
+
+        Returns its output for all steps, and two blobs for each state: all steps and the last.
+        An initial state is `[D]`, `[N, D]` or `[1, N, D]`. `outputs_with_grads` is stored in the
+        net for Caffe2; in netrt every result that has a gradient contributes.
+        """
+        if initial_states is None:
+            initial_states = self._create_initial_states(model)
+        initial = self._one_per_state(initial_states, "initial states")
+        lengths = optional_blob(seq_lengths)
+        prepared = scoped_blob(self.prepare_input(model, scoped_blob(inputs)))
+        if outputs_with_grads is None:
+            outputs_with_grads = [2 * self.get_output_state_index()]
+        step = self._build_step(model, lengths)
+        results = self._repeat(model, step, prepared, initial, outputs_with_grads)
+        return self._prepare_output_sequence(model, results), results
+
+    def apply(
+        self,
+        model: ModelHelper,
+        input_t: Blob,
+        seq_lengths: Blob | None,
+        states: Sequence[Blob],
+        timestep: Blob | None,
+    ) -> tuple[BlobReference, States]:
+        """Add a single step on `input_t`, `[1, N, D]`. Returns its output and the new states."""
+        before = self._one_per_state(states, "states")
+        prepared = scoped_blob(self.prepare_input(model, scoped_blob(input_t)))
+        lengths, time = optional_blob(seq_lengths), optional_blob(timestep)
+        if time is None:
+            time = Step.constant_timestep(model, scoped_blob("timestep_0/timestep"), 0)
+        after = self._advance(model, prepared, lengths, before, time)
+        return self._prepare_output(model, after), after
+
+    # What a subclass provides
+
+    def get_state_names_override(self) -> Sequence[str]:
+        """The states' names, without the cell's scope."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_state_names")
+
+    def get_state_names(self) -> Sequence[str]:
+        """The states' names, in the order in which `_apply` takes and returns them."""
+        return [self.scope(name) for name in self.get_state_names_override()]
+
+    def apply_override(
+        self,
+        model: ModelHelper,
+        input_t: BlobReference,
+        seq_lengths: BlobReference | None,
+        states: States,
+        timestep: BlobReference,
+        extra_inputs: ExtraInputs = None,
+    ) -> States:
+        """`_apply`, within the cell's name scope."""
+        raise NotImplementedError(f"{type(self).__name__} must define _apply or apply_override")
+
+    def _apply(
+        self,
+        model: ModelHelper,
+        input_t: BlobReference,
+        seq_lengths: BlobReference | None,
+        states: States,
+        timestep: BlobReference,
+        extra_inputs: ExtraInputs = None,
+    ) -> States:
+        """Add one step's operators to `model` and return the new states, each `[1, N, D]`.
+
+        `input_t` is one step of what `prepare_input` returned. `extra_inputs` are further blobs
+        for the recurrent product, such as an attention context.
+        """
+        arguments = (
+            scoped_blob(input_t),
+            optional_blob(seq_lengths),
+            scoped_blobs(states),
+            scoped_blob(timestep),
+            extra_inputs and [(scoped_blob(blob), width) for blob, width in extra_inputs],
+        )
+        with NameScope(self.name or ""):
+            return self.apply_override(model, *arguments)
+
+    def prepare_input(self, model: ModelHelper, input_blob: Blob) -> Blob:
+        """The work that needs no state, done for all steps at once. By default, none."""
+        return input_blob
+
+    def get_output_state_index(self) -> int:
+        """Which state is the cell's output."""
+        return 0
+
+    def get_output_dim(self) -> int:
+        """The output's width."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_output_dim")
+
+    def _prepare_output(self, model: ModelHelper, states: States) -> BlobReference:
+        """One step's output, from its states."""
+        return states[self.get_output_state_index()]
+
+    def _prepare_output_sequence(self, model: ModelHelper, state_outputs: States) -> BlobReference:
+        """All steps' output, from each state's pair of all steps and last step."""
+        return state_outputs[2 * self.get_output_state_index()]
+
+    # Machinery
+
+    def _create_initial_states(self, model: ModelHelper) -> list[BlobReference]:
+        if self.initializer is None:
+            raise Error(f"{self._title()} has no initializer: give it one, or give initial states")
+        with NameScope(self.name or ""):
+            return scoped_blobs(self.initializer.create_states(model))
+
+    def _advance(
+        self,
+        model: ModelHelper,
+        input_t: BlobReference,
+        seq_lengths: BlobReference | None,
+        states: States,
+        timestep: BlobReference,
+        extra_inputs: ExtraInputs = None,
+    ) -> list[BlobReference]:
+        """`_apply`, which a subclass may define without `extra_inputs`, with its result checked."""
+        arguments = (model, input_t, seq_lengths, states, timestep)
+        if extra_inputs or "extra_inputs" in inspect.signature(self._apply).parameters:
+            after = self._apply(*arguments, extra_inputs)
+        else:
+            after = self._apply(*arguments)
+        return self._one_per_state(after, "results of a step")
+
+    def _build_step(self, model: ModelHelper, seq_lengths: BlobReference | None) -> Step:
+        inner = ModelHelper(
+            self.name, model.init_params, param_model=model, arg_scope=model.arg_scope
+        )
+        names = [name + "_prev" for name in self.get_state_names()]
+        input_t, timestep, *before = inner.net.AddExternalInputs(
+            *scoped_blobs(["input_t", "timestep", *names])
+        )
+        after = self._advance(inner, input_t, seq_lengths, before, timestep)
+        declared = inner.net.external_outputs
+        inner.net.AddExternalOutputs(*(state for state in after if state not in declared))
+        recomputed = scoped_blobs(self.recompute_blobs)
+        return Step(inner.net, input_t, timestep, before, after, recomputed)
+
+    def _repeat(
+        self,
+        model: ModelHelper,
+        step: Step,
+        inputs: BlobReference,
+        initial_states: States,
+        outputs_with_grads: Sequence[int],
+    ) -> tuple[BlobReference, ...]:
+        return step.loop(
+            model, inputs, initial_states, self.name, outputs_with_grads, self.forward_only
+        )
+
+    def _one_per_state(self, blobs: Sequence[Blob], role: str) -> list[BlobReference]:
+        states, names = scoped_blobs(blobs), self.get_state_names()
+        if len(states) != len(names):
+            raise Error(
+                f"{self._title()}: expected {len(names)} {role}, "
+                f"for {', '.join(map(str, names))}; got {len(states)}"
+            )
+        return states
+
+    def _title(self) -> str:
+        return type(self).__name__ + (f" {self.name!r}" if self.name else "")
+
+
+def optional_blob(blob: Blob | None) -> BlobReference | None:
+    return None if blob is None else scoped_blob(blob)

@@ -1,0 +1,110 @@
+"""A cell's step net, and the two ways to repeat it: as a loop, or as copies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netrt.graph import rewrite
+from netrt.graph.blobs import BlobReference, ScopedBlobReference
+from netrt.graph.net import Net
+from netrt.graph.operator_def import DataType, DeviceOption
+from netrt.graph.scope import CurrentNameScope
+from netrt.models.model_helper import ModelHelper
+from netrt.models.recurrent import recurrent_net
+from netrt.proto import CPU
+
+__all__: list[str] = []
+
+
+@dataclass(frozen=True)
+class Step:
+    """A net that takes `input_t`, `timestep` and the states `before` to the states `after`.
+
+    `loop` and `unroll` both return two blobs for each state: all steps, and the last.
+    """
+
+    net: Net
+    input_t: BlobReference
+    timestep: BlobReference
+    before: Sequence[BlobReference]
+    after: Sequence[BlobReference]
+    recomputed: Sequence[BlobReference]
+
+    def loop(
+        self,
+        model: ModelHelper,
+        inputs: BlobReference,
+        initial_states: Sequence[BlobReference],
+        scope: str | None,
+        outputs_with_grads: Sequence[int],
+        forward_only: bool,
+    ) -> tuple[BlobReference, ...]:
+        """Add one RecurrentNetwork operator."""
+        results = recurrent_net(
+            model.net,
+            self.net,
+            inputs=[(self.input_t, inputs)],
+            initial_cell_inputs=list(zip(self.before, initial_states, strict=True)),
+            links=dict(zip(self.before, self.after, strict=True)),
+            timestep=self.timestep,
+            scope=scope,
+            outputs_with_grads=outputs_with_grads,
+            recompute_blobs_on_backward=self.recomputed,
+            forward_only=forward_only,
+        )
+        return tuple(results)
+
+    def unroll(
+        self,
+        model: ModelHelper,
+        inputs: BlobReference,
+        initial_states: Sequence[BlobReference],
+        steps: int,
+    ) -> tuple[BlobReference, ...]:
+        """Add a copy of the operators for each step. The copies share their parameters."""
+        net = model.net
+        slices = [inputs + f"_timestep_{t}" for t in range(steps)]
+        net.Split(inputs, slices, axis=0)
+        # An initial state may lack the axes of time and batch: broadcast it against [1, N, 1].
+        one_step = net.Shape(slices[0], inputs + "_state_shape", axes=[0, 1, 0])
+        states = [
+            net.Expand([initial, one_step], _at(0, state))
+            for initial, state in zip(initial_states, self.before, strict=True)
+        ]
+        history = []
+        for t, input_t in enumerate(slices):
+            states = self._copy(model, t, input_t, states)
+            history.append(states)
+        results: list[BlobReference] = []
+        for state, values in zip(self.after, zip(*history, strict=True), strict=True):
+            joined, _ = net.Concat(values, [state + "_concat", state + "_concat_info"], axis=0)
+            results += [joined, values[-1]]
+        return tuple(results)
+
+    def _copy(
+        self, model: ModelHelper, t: int, input_t: BlobReference, states: Sequence[BlobReference]
+    ) -> list[BlobReference]:
+        """Add step `t`, and return its states."""
+        step = self.net.Proto()
+        timestep = self.constant_timestep(model, _at(t, self.timestep), t)
+        given = zip(
+            [self.input_t, self.timestep, *self.before], [input_t, timestep, *states], strict=True
+        )
+        names = {name: str(_at(t, name)) for op in step.op for name in op.output}
+        names.update((str(inner), str(outer)) for inner, outer in given)
+        copy = rewrite.rename(step, names)
+        outer = [name for name in copy.external_input if not model.net.BlobIsDefined(name)]
+        model.net.AddExternalInputs(*outer)
+        model.net.extend_ops(copy.op)
+        return [BlobReference(names.get(str(state), state), model.net) for state in self.after]
+
+    @staticmethod
+    def constant_timestep(model: ModelHelper, blob: BlobReference, t: int) -> BlobReference:
+        model.param_init_net.ConstantFill(
+            [], blob, shape=[1], value=t, dtype=DataType.INT32, device_option=DeviceOption(CPU)
+        )
+        return blob
+
+
+def _at(t: int, blob: str | BlobReference) -> BlobReference:
+    """The name of a step's blob in its copy for time `t`."""
+    return ScopedBlobReference(f"timestep_{t}/{str(blob).removeprefix(CurrentNameScope())}")
