@@ -1,9 +1,24 @@
 """The operator registry, and the built-in operators: one module for each family."""
 
 from netrt.devices import Array, Arrays
-from netrt.operators import (
-    products,  # noqa: F401
-    recurrent,  # noqa: F401
+from netrt.operators import (  # noqa: F401
+    arithmetic,
+    cells,
+    convolution,
+    fills,
+    indexing,
+    logic,
+    losses,
+    normalization,
+    pieces,
+    products,
+    recurrent,
+    reductions,
+    schedules,
+    sequences,
+    unary,
+    updates,
+    views,
 )
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.context import Context

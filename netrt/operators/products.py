@@ -1,9 +1,14 @@
 """Matrix products."""
 
+from typing import NamedTuple
+
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
+from netrt.operators.broadcasting import common_shape
+from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
+from netrt.operators.rules import intact
 from netrt.operators.shapes import as_matrix
 
 __all__: list[str] = []
@@ -14,6 +19,7 @@ def fully_connected(
     xp: Arrays, x: Array, w: Array, b: Array, *, axis: int = 1, axis_w: int = 1
 ) -> Array:
     """X @ W.T + b, with the axes of X from `axis` on, and of W from `axis_w` on, flattened."""
+    expect_kind("floats", x, w, b)
     rows, weights = as_matrix(x, axis), as_matrix(w, axis_w)
     width, depth = weights.shape
     if rows.shape[1] != depth:
@@ -25,7 +31,7 @@ def fully_connected(
 
 @gradient("FC")
 def _(g: Backward) -> None:
-    g.emit_like("FCGradient", [g.x[0], g.x[1], g.dy()], [g.dx(1), g.dx(2), g.dx(0)])
+    g.emit_like("FCGradient", [intact(g, 0), intact(g, 1), g.dy()], [g.dx(1), g.dx(2), g.dx(0)])
 
 
 @operator("FCGradient", outputs=(2, 3), ignores=("float16_compute",))
@@ -34,5 +40,101 @@ def fully_connected_gradient(
 ) -> tuple[Array, Array, Array]:
     """The gradients of FC's W, b and X."""
     rows, weights = as_matrix(x, axis), as_matrix(w, axis_w)
+    if rows.shape[1] != weights.shape[1] or dy.size != rows.shape[0] * weights.shape[0]:
+        raise Error(f"expected the shapes of an FC, got {[list(a.shape) for a in (x, w, dy)]}")
     dy = dy.reshape((rows.shape[0], weights.shape[0]))
     return (dy.T @ rows).reshape(w.shape), xp.sum(dy, 0), (dy @ weights).reshape(x.shape)
+
+
+def _product(a: Array, b: Array) -> Array:
+    expect_kind("floats", a, b)
+    if a.shape[-1] != b.shape[-2]:
+        raise Error(f"expected matrices that multiply, got {list(a.shape)} and {list(b.shape)}")
+    return a @ b
+
+
+def _transposed(x: Array) -> Array:
+    return x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+@operator("MatMul")
+def matrix_product(
+    xp: Arrays,
+    a: Array,
+    b: Array,
+    like: Array | None = None,
+    *,
+    axis_a: int = 1,
+    axis_b: int = 1,
+    trans_a: bool = False,
+    trans_b: bool = False,
+) -> Array:
+    """A @ B, each flattened to a matrix at its axis, then perhaps transposed.
+
+    The result takes the shape of the third input, if there is one.
+    """
+    a, b = as_matrix(a, axis_a), as_matrix(b, axis_b)
+    y = _product(a.T if trans_a else a, b.T if trans_b else b)
+    if like is not None and like.size != y.size:
+        raise Error(f"expected a third input of {y.size} elements, got {like.size}")
+    return y if like is None else y.reshape(like.shape)
+
+
+@operator("BatchMatMul", ignores=("use_scratch",))
+def batch_matrix_product(
+    xp: Arrays,
+    a: Array,
+    b: Array,
+    *,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    broadcast: bool = False,
+) -> Array:
+    """A @ B on the last two axes. With `broadcast`, the others meet as in NumPy's matmul."""
+    if 0 in (a.ndim, b.ndim):
+        raise Error("expected vectors or matrices, got a scalar")
+    left = a[None, :] if a.ndim == 1 else _transposed(a) if trans_a else a
+    right = b[:, None] if b.ndim == 1 else _transposed(b) if trans_b else b
+    batches = left.shape[:-2], right.shape[:-2]
+    if not broadcast and min(a.ndim, b.ndim) > 1 and batches[0] != batches[1]:
+        raise Error(f"expected equal batch axes, or broadcast=1, got {list(map(list, batches))}")
+    rows = left.shape[-2:-1] if a.ndim > 1 else ()
+    columns = right.shape[-1:] if b.ndim > 1 else ()
+    shape = common_shape(*batches) + rows + columns
+    return _product(left, right).reshape(shape or (1,))
+
+
+class _Factor(NamedTuple):
+    """One side of a product in a gradient."""
+
+    blob: str
+    transposed: bool = False
+    axis: int | None = None
+
+    @property
+    def T(self) -> "_Factor":
+        return self._replace(transposed=not self.transposed)
+
+
+@gradient("MatMul", "BatchMatMul")
+def _(g: Backward) -> None:
+    if g.argument("broadcast") or len(g.x) > 2:
+        raise Error(f"{g.op.type} has no gradient with broadcast=1 or with a third input")
+    flattens = g.op.type == "MatMul"
+    a, b = (
+        _Factor(
+            intact(g, index),
+            bool(g.argument(f"trans_{side}")),
+            g.argument(f"axis_{side}", 1) if flattens else None,
+        )
+        for index, side in enumerate("ab")
+    )
+    dy = _Factor(g.dy())
+    da = (b, dy.T) if a.transposed else (dy, b.T)
+    db = (dy.T, a) if b.transposed else (a.T, dy)
+    for index, factors in enumerate([da, db]):
+        sides = list(zip("ab", factors, strict=True))
+        arguments = {f"trans_{side}": 1 for side, factor in sides if factor.transposed}
+        arguments |= {f"axis_{side}": f.axis for side, f in sides if f.axis is not None}
+        like = [g.x[index]] if flattens else []
+        g.emit(g.op.type, [factor.blob for factor in factors] + like, [g.dx(index)], **arguments)

@@ -1,0 +1,119 @@
+"""Comparisons, boolean logic, selection and conversion."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from netrt.devices import Array, Arrays
+from netrt.errors import Error, did_you_mean
+from netrt.formats.tensors import dtype_of
+from netrt.operators.argument_groups import grouped
+from netrt.operators.backward import Backward
+from netrt.operators.broadcasting import Broadcast
+from netrt.operators.dtypes import expect_kind, of_one_type
+from netrt.operators.registry import gradient, no_gradient, operator
+from netrt.operators.rules import intact, scratch
+from netrt.operators.shapes import expect_shape
+from netrt.proto import TensorProto
+
+__all__: list[str] = []
+
+_Formula = Callable[[Array, Array], Array]
+
+# Each operator's description, the kind of its operands if they must be of one, and its formula.
+_BINARY: dict[str, tuple[str, str | None, _Formula]] = {
+    "EQ": ("A == B.", None, lambda a, b: a == b),
+    "NE": ("A != B.", None, lambda a, b: a != b),
+    "LT": ("A < B.", None, lambda a, b: a < b),
+    "LE": ("A <= B.", None, lambda a, b: a <= b),
+    "GT": ("A > B.", None, lambda a, b: a > b),
+    "GE": ("A >= B.", None, lambda a, b: a >= b),
+    "And": ("A and B.", "booleans", lambda a, b: a & b),
+    "Or": ("A or B.", "booleans", lambda a, b: a | b),
+    "Xor": ("Either A or B.", "booleans", lambda a, b: a ^ b),
+    "BitwiseAnd": ("The bits set in both A and B.", "bits", lambda a, b: a & b),
+    "BitwiseOr": ("The bits set in A or B.", "bits", lambda a, b: a | b),
+    "BitwiseXor": ("The bits set in either A or B.", "bits", lambda a, b: a ^ b),
+}
+
+
+def _register_binary(name: str, doc: str, kind: str | None, formula: _Formula) -> None:
+    def binary(xp: Arrays, a: Array, b: Array, *, rule: Broadcast) -> Array:
+        if kind:
+            expect_kind(kind, a, b)
+        return formula(*rule.operands(xp, *of_one_type(a, b)))
+
+    binary.__doc__ = doc
+    operator(name)(grouped(binary))
+
+
+for _name, _entry in _BINARY.items():
+    _register_binary(_name, *_entry)
+
+
+@operator("Not")
+def logical_not(xp: Arrays, x: Array) -> Array:
+    """Not X."""
+    expect_kind("booleans", x)
+    return ~x
+
+
+@operator("IsNaN")
+def is_nan(xp: Arrays, x: Array) -> Array:
+    """Which elements are not a number."""
+    return x != x
+
+
+no_gradient(*_BINARY, "Not", "IsNaN")
+
+
+@operator("Where")
+def where(
+    xp: Arrays, condition: Array, x: Array, y: Array, *, broadcast_on_rows: bool = False
+) -> Array:
+    """X where the condition holds, else Y. With `broadcast_on_rows` it picks whole rows."""
+    expect_kind("booleans", condition, what="the condition")
+    expect_shape("Y", y, x.shape)
+    expect_shape("a condition", condition, x.shape[:1] if broadcast_on_rows else x.shape)
+    condition = condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim))
+    return xp.where(condition, *of_one_type(x, y))
+
+
+@gradient("Where")
+def _(g: Backward) -> None:
+    condition, dy, zeros = intact(g), scratch(g, "copy"), scratch(g, "zeros")
+    g.emit("Alias", [g.dy()], [dy])  # in place, the first gradient overwrites dY
+    g.emit("ZerosLike", [dy], [zeros])
+    g.emit_like("Where", [condition, dy, zeros], [g.dx(1)])
+    g.emit_like("Where", [condition, zeros, dy], [g.dx(2)])
+
+
+def _data_type(given: int | str | bytes) -> int:
+    """A `TensorProto.DataType`, from its number or its name."""
+    if isinstance(given, int):
+        return given
+    name = (given.decode(errors="replace") if isinstance(given, bytes) else given).upper()
+    known = dict(TensorProto.DataType.items())
+    if name not in known:
+        raise Error(f"unknown data type {name!r}{did_you_mean(name, known)}")
+    return int(known[name])
+
+
+@operator("Cast", ignores=("from_type",))
+def cast(xp: Arrays, x: Array, *, to: int | str = TensorProto.FLOAT) -> Array:
+    """X in the type `to`. Only the gradient needs `from_type`."""
+    dtype = dtype_of(_data_type(to))
+    if np.dtype(object) in (dtype, x.dtype):
+        raise Error("casts to and from strings are not implemented")
+    return x.astype(dtype)
+
+
+@gradient("Cast")
+def _(g: Backward) -> None:
+    source, target = g.argument("from_type"), g.argument("to", TensorProto.FLOAT)
+    if source is None:
+        raise Error(
+            f"the gradient of Cast needs the type of {g.x[0]!r} as the argument `from_type`; "
+            "where no gradient is wanted, put StopGradient after the Cast"
+        )
+    g.emit("Cast", [g.dy()], [g.dx()], to=_data_type(source), from_type=_data_type(target))

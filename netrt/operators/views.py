@@ -1,0 +1,177 @@
+"""Operators that keep every element: reshapes, transposes and copies."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netrt.devices import Array, Arrays
+from netrt.devices.arrays import Shape
+from netrt.errors import Error
+from netrt.operators.backward import Backward, SparseGradient
+from netrt.operators.registry import gradient, no_gradient, operator
+from netrt.operators.rules import intact
+from netrt.operators.shapes import as_matrix, canonical_axis
+
+__all__: list[str] = []
+
+
+@operator("Reshape", outputs=2)
+def reshape(
+    xp: Arrays, x: Array, new_shape: Array | None = None, *, shape: tuple[int, ...] | None = None
+) -> tuple[Array, Array]:
+    """X in the shape of the argument or of the second input, and X's old shape.
+
+    An extent of 0 keeps X's extent on that axis, and one of -1 takes up the rest. For an empty X,
+    a 0 in the second input is an extent, so that an old shape can be restored.
+    """
+    if new_shape is None and shape is not None:
+        return x.reshape(_resolved(shape, x.shape, True)), xp.from_extents(x.shape, np.int64)
+    if new_shape is None or shape is not None:
+        raise Error("expected either the argument `shape` or a second input")
+    extents = _resolved(xp.to_extents(new_shape), x.shape, zeros_keep=x.size != 0)
+    return x.reshape(extents), xp.from_extents(x.shape, new_shape.dtype)
+
+
+def _resolved(wanted: Shape, old: Shape, zeros_keep: bool) -> Shape:
+    kept = [axis for axis, extent in enumerate(wanted[: len(old)]) if zeros_keep and extent == 0]
+    free = [axis for axis, extent in enumerate(wanted) if extent < 0]
+    # Kept axes cancel out, so the free extent is found even where one of them is empty.
+    rest = math.prod(extent for axis, extent in enumerate(old) if axis not in kept)
+    given = math.prod(extent for axis, extent in enumerate(wanted) if axis not in kept + free)
+    extents = [old[axis] if axis in kept else extent for axis, extent in enumerate(wanted)]
+    if len(free) == 1 and wanted[free[0]] == -1:
+        extents[free[0]] = rest // given if given != 0 else 0
+    elif free:
+        raise Error(f"expected at most one extent of -1 and none below, got {list(wanted)}")
+    if math.prod(extents) == math.prod(old):
+        return tuple(extents)
+    if kept and math.prod(old) == 0:
+        return _resolved(wanted, old, zeros_keep=False)
+    raise Error(f"expected a shape that holds the elements of {list(old)}, got {list(wanted)}")
+
+
+@gradient("Reshape")
+def _(g: Backward) -> None:
+    if g.output_gradients[0] is not None:
+        dx = g.dx()
+        g.emit("Reshape", [g.dy(), g.y[1]], [dx, f"_{dx}_dims"])
+
+
+def _axes(dims: Sequence[int]) -> list[int]:
+    if not dims or min(dims) < 0:
+        raise Error(f"expected some axes that are not negative as `dims`, got {list(dims)}")
+    return sorted(set(dims))
+
+
+@operator("Squeeze")
+def squeeze(xp: Arrays, x: Array, *, dims: tuple[int, ...]) -> Array:
+    """X without the axes `dims`, which have extent 1."""
+    if any(x.shape[canonical_axis(axis, x.ndim)] != 1 for axis in _axes(dims)):
+        raise Error(f"expected extent 1 on the axes {list(dims)}, got shape {list(x.shape)}")
+    return x.reshape([extent for axis, extent in enumerate(x.shape) if axis not in dims])
+
+
+@operator("ExpandDims")
+def expand_dims(xp: Arrays, x: Array, *, dims: tuple[int, ...]) -> Array:
+    """X with new axes of extent 1, which are the axes `dims` of the result."""
+    shape = list(x.shape)
+    for axis in _axes(dims):
+        shape.insert(canonical_axis(axis, len(shape) + 1), 1)
+    return x.reshape(shape)
+
+
+@gradient("Squeeze", "ExpandDims")
+def _(g: Backward) -> None:
+    g.emit_like("Squeeze" if g.op.type == "ExpandDims" else "ExpandDims", [g.dy()], [g.dx()])
+
+
+@operator("Flatten")
+def flatten(xp: Arrays, x: Array, *, axis: int = 1) -> Array:
+    """X as a matrix, with the axes before `axis` as rows."""
+    return as_matrix(x, axis)
+
+
+@operator("FlattenToVec")
+def flatten_to_vector(xp: Arrays, x: Array) -> Array:
+    """X as a vector."""
+    return x.reshape((x.size,))
+
+
+@operator("ResizeLike", ignores=("axis",), mixed_floats=True, any_device=(1,))
+def resize_like(xp: Arrays, x: Array, like: Array) -> Array:
+    """X in the shape of the second input."""
+    if x.size != like.size:
+        raise Error(f"expected inputs of equal size, got {x.size} and {like.size} elements")
+    return x.reshape(like.shape)
+
+
+@gradient("Flatten", "FlattenToVec", "ResizeLike")
+def _(g: Backward) -> None:
+    g.emit("ResizeLike", [g.dy(), intact(g)], [g.dx()])
+
+
+@operator("Transpose")
+def transpose(xp: Arrays, x: Array, *, axes: tuple[int, ...] = ()) -> Array:
+    """X with its axes in the order `axes`; by default, reversed."""
+    if axes and sorted(axes) != list(range(x.ndim)):
+        raise Error(f"expected a permutation of {x.ndim} axes, got {list(axes)}")
+    return x.transpose(axes or range(x.ndim)[::-1])
+
+
+@gradient("Transpose")
+def _(g: Backward) -> None:
+    inverse = {"axes": np.argsort(axes, axis=None)} if (axes := g.argument("axes")) else {}
+    g.emit_like("Transpose", [g.dy()], [g.dx()], **inverse)
+
+
+@operator("Shape", any_device=(0,))
+def shape_of(xp: Arrays, x: Array, *, axes: tuple[int, ...] = ()) -> Array:
+    """X's extents, or those on `axes`, as int64."""
+    extents = [x.shape[canonical_axis(axis, x.ndim)] for axis in axes] or x.shape
+    return xp.from_extents(extents, np.int64)
+
+
+@operator("Size", any_device=(0,))
+def size_of(xp: Arrays, x: Array) -> Array:
+    """The number of X's elements, as an int64 scalar."""
+    return xp.from_extents([x.size], np.int64).reshape(())
+
+
+@operator("Alias")
+@operator("Copy", any_device=(0,))
+@operator("CopyFromCPUInput", any_device=(0,))
+@operator("EnsureCPUOutput", any_device=(0,))
+@operator("EnsureDense")
+@operator("StopGradient")
+def identity(xp: Arrays, x: Any) -> Any:
+    """X itself: no operator writes to its inputs, so a copy is never needed."""
+    return x
+
+
+@operator("CopyOnDeviceLike", mixed_floats=True, any_device=(0, 1))
+def copy_on_device_like(xp: Arrays, x: Array, like: Array) -> Array:
+    """X itself. The second input stands for the device that is wanted."""
+    return x
+
+
+@gradient("Copy", "CopyFromCPUInput", "CopyOnDeviceLike")
+def _(g: Backward) -> None:
+    g.emit("CopyOnDeviceLike", [g.dy(), g.x[0]], [g.dx()])
+
+
+@gradient("Alias")
+def _(g: Backward) -> None:
+    g.set_dx(0, g.output_gradients[0])
+
+
+@gradient("EnsureDense")
+def _(g: Backward) -> None:
+    if isinstance(given := g.output_gradients[0], SparseGradient):
+        g.emit("SparseToDense", [*given, g.x[0]], [g.dx()])
+    else:
+        g.set_dx(0, given)
+
+
+no_gradient("EnsureCPUOutput", "Shape", "Size", "StopGradient")
