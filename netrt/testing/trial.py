@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from netrt import workspace
 from netrt.core import GradientSlice, Net
 from netrt.errors import Error
+from netrt.graph.gradients import backward_pass
 from netrt.graph.rewrite import all_operators, blobs_read, free_blobs
 from netrt.operators.registry import OPERATORS, find_operator
 from netrt.proto import DeviceOption, NetDef, OperatorDef
@@ -58,7 +59,7 @@ class Trial:
         """It sees only `inputs`, and whatever the net `setup` makes."""
         if len(inputs) < len(op.input) and setup is None:
             raise Error(f"{op.type}: expected a value for each of {op.input}, got {len(inputs)}")
-        net = NetDef(name=f"check_{op.type}", op=[op])
+        net = NetDef(name=f"check_{op.type}", op=[op], device_option=device)
         net.op[0].device_option.CopyFrom(device)
         trial = cls(net, dict(zip(op.input, inputs, strict=False)), Workspace(jit=jit), placement)
         if setup is not None:
@@ -92,17 +93,16 @@ class Trial:
         blobs: Mapping[Any, Any]
         if grad_ops is None:
             seed_blobs = {name: f"{name}_grad_seed" for name in seeds}
-            whole = Net(self._net)
-            blobs = whole.AddGradientOperators(seed_blobs)
-            grad_ops = whole.Proto().op[len(self._net.op) :]
+            grad_ops, blobs = backward_pass(self._net.op, seed_blobs)
         else:
             seed_blobs = {name: f"{name}_grad" for name in seeds}
             written = {name for op in grad_ops for name in op.output}
             blobs = {name: f"{name}_grad" for name in inputs if f"{name}_grad" in written}
         for name, seed in seeds.items():
             self._scratch.feed(seed_blobs[name], seed, self._device_of(name))
-        device = self._device_of_operator(self._net.op[-1])
-        self._scratch.run(NetDef(name=f"{self._net.name}_grad", op=grad_ops, device_option=device))
+        backward = NetDef(name=f"{self._net.name}_grad", op=grad_ops)
+        backward.device_option.CopyFrom(self._net.device_option)
+        self._scratch.run(backward)
         return {name: self._dense(name, blobs[name]) for name in inputs if blobs.get(name)}
 
     def check_inference(self) -> None:
@@ -138,11 +138,10 @@ class Trial:
 
     def _device_of(self, name: str) -> DeviceOption:
         """That of the first operator that uses the blob."""
-        users = (op for op in self._net.op if name in op.output or name in blobs_read(op))
-        return next(map(self._device_of_operator, users), self._net.device_option)
-
-    def _device_of_operator(self, op: OperatorDef) -> DeviceOption:
-        return (op if op.HasField("device_option") else self._net).device_option
+        for op in self._net.op:
+            if name in op.output or name in blobs_read(op):
+                return (op if op.HasField("device_option") else self._net).device_option
+        return self._net.device_option
 
 
 def densify(
