@@ -1,20 +1,27 @@
 """Reverse-mode differentiation of a list of operators, by each one's gradient rule."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from netrt.errors import Error, did_you_mean
 from netrt.graph.rewrite import blobs_read, blobs_written, unused_name
 from netrt.graph.tape import Slot, Tape
 from netrt.operators.backward import Backward, Gradient, SparseGradient
-from netrt.operators.registry import find_operator
+from netrt.operators.registry import MANY, find_operator
 from netrt.proto import OperatorDef, TensorProto
 
 __all__: list[str] = []
 
 # Inputs of gradient operators that are read only for their shape. Where the forward operator
 # worked in place, the output's gradient has that shape and stands in for the lost value.
-_SHAPE_ONLY = {"AddGradient": (1, 2), "SubGradient": (1, 2), "DivGradient": (1,)}
+_SHAPE_ONLY: dict[str, Container[int]] = {
+    "AddGradient": (1, 2),
+    "SubGradient": (1, 2),
+    "CopyOnDeviceLike": (1,),
+    "DivGradient": (1,),
+    "SparseToDense": (2,),
+    "WeightedSumGradient": range(1, MANY, 2),
+}
 
 
 class _Rows(NamedTuple):
@@ -99,39 +106,30 @@ class BackwardPass:
         totals = {name: self._total(name) for name in op.output if name in self._terms}
         self._results.update(totals)
 
-        # A rule tells values apart by name, so it is shown an operator in which they all differ.
+        # A rule tells blobs apart by name, so no gradient is shown to it under one that it may use.
         slots: dict[str, Slot] = {}
-        taken = {*op.input, *op.output, *(f"{name}_grad" for name in op.input)}
+        taken = {*op.input, *op.output, *map(Backward(op, []).dx, range(len(op.input)))}
 
         def show(slot: Slot) -> str:
-            name = unused_name(slot.name, taken)
-            taken.add(name)
+            name = unused_name(slot.name, taken.union(slots))
             slots[name] = slot
             return name
 
-        shown = OperatorDef()
-        shown.CopyFrom(op)
-        shown.output[:] = [unused_name(n, taken) if n in op.input else n for n in op.output]
-        taken.update(shown.output)
-        gradients: list[Gradient] = [None] * len(op.output)
-        for index, name in enumerate(op.output):
-            if (total := totals.get(name)) is not None:
-                dense = isinstance(total, Slot)
-                names = [show(slot) for slot in _slots(total)]
-                gradients[index] = names[0] if dense else SparseGradient(*names)
-        backward = apply_rule(shown, gradients)
+        def show_term(term: _Term) -> Gradient:
+            return show(term) if isinstance(term, Slot) else SparseGradient(*map(show, term))
 
-        output_names = dict(zip(shown.output, op.output, strict=True))
+        gradients = [show_term(totals[name]) if name in totals else None for name in op.output]
+        backward = apply_rule(op, gradients)
         replaced = {name: totals.get(name) for name in op.output if name in op.input}
+        if replaced:
+            _check_in_place(backward, gradients)
 
         def read(name: str, shape_only: bool = False) -> Slot:
             if name in slots:
                 return slots[name]
-            if name not in replaced:
-                return self._forward_value(output_names.get(name, name), op)
-            if shape_only and isinstance(like := replaced[name], Slot):
+            if shape_only and isinstance(like := replaced.get(name), Slot):
                 return like
-            raise _overwritten(name, op, op)
+            return self._forward_value(name, op)
 
         for emitted in backward.emitted:
             shape_only = _SHAPE_ONLY.get(emitted.type, ())
@@ -238,6 +236,20 @@ class BackwardPass:
         result = self._tape.emit(op_type, inputs, outputs, self._user[blob], **arguments)
         result.holders = 1
         return result
+
+
+def _check_in_place(backward: Backward, gradients: Sequence[Gradient]) -> None:
+    """Raise if a rule reads an input that its operator overwrites, and takes no notice of that."""
+    op, apart = backward.op, OperatorDef()
+    apart.CopyFrom(op)
+    apart.output[:] = [unused_name(name, op.input) for name in op.output]
+    usual = apply_rule(apart, gradients).emitted
+    if [emitted.type for emitted in usual] == [emitted.type for emitted in backward.emitted]:
+        for emitted in usual:
+            for index, name in enumerate(emitted.input):
+                overwritten = name in op.input and name in op.output
+                if overwritten and index not in _SHAPE_ONLY.get(emitted.type, ()):
+                    raise _overwritten(name, op, op)
 
 
 def _reuse_slots(

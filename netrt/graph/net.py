@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from netrt import proto
 from netrt.errors import Error, did_you_mean
 from netrt.formats.arguments import make_argument
+from netrt.formats.tensors import data_type_of
 from netrt.graph import rewrite
 from netrt.graph.blobs import (
     Blob,
@@ -32,9 +33,11 @@ __all__: list[str] = []
 
 _CONSTANT_FILLS = {
     "bool": "GivenTensorBoolFill",
+    "float32": "GivenTensorFill",
     "float64": "GivenTensorDoubleFill",
     "int32": "GivenTensorIntFill",
     "int64": "GivenTensorInt64Fill",
+    "string": "GivenTensorStringFill",
 }
 
 
@@ -132,15 +135,13 @@ class Net:
     ) -> BlobReference:
         """A blob with these values. Floats are float32 unless `dtype` says otherwise."""
         values = np.asarray(array, dtype)
-        if values.dtype.kind in "OSU":
-            fill = "GivenTensorStringFill"
-        elif dtype is None and values.dtype.kind == "f":
-            fill = "GivenTensorFill"
-        else:
-            fill = _CONSTANT_FILLS.get(values.dtype.name, "GivenTensorFill")
-        blob: BlobReference = getattr(self, fill)(
-            [], blob_out or 1, shape=values.shape, values=values.ravel()
-        )
+        if dtype is None and values.dtype == np.float64:
+            values = values.astype(np.float32)
+        type_name = "string" if values.dtype.kind in "OSU" else values.dtype.name
+        fill = getattr(self, _CONSTANT_FILLS.get(type_name, "GivenTensorFill"))
+        blob: BlobReference = fill([], blob_out or 1, shape=values.shape, values=values.ravel())
+        if type_name not in _CONSTANT_FILLS:
+            self.Cast(blob, blob, to=data_type_of(values.dtype))
         return blob
 
     def AddArgument(self, arg_name: str, arg_value: object) -> None:
