@@ -18,6 +18,7 @@ class Workspace(runtime.Workspace):
     has_blob = runtime.Workspace.__contains__
 
 
-cudnn_convolution_bwd_data_algo_count = 0
-cudnn_convolution_bwd_filter_algo_count = 0
-cudnn_convolution_fwd_algo_count = 0
+# The ranges of Conv's arguments `force_algo_*`, which change nothing here.
+cudnn_convolution_bwd_data_algo_count = 6
+cudnn_convolution_bwd_filter_algo_count = 7
+cudnn_convolution_fwd_algo_count = 8

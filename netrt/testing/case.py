@@ -208,6 +208,8 @@ def _check_gradients(
     references: Sequence[Any],
     tolerance: Tolerance,
 ) -> None:
+    if isinstance(references, np.ndarray) and references.ndim:  # stacked, as `[a, b] * dy` is
+        references = list(references)
     _check_count("the gradient's reference", references, len(op.input))
     for name, expected in zip(op.input, references, strict=True):
         what = f"{op.type}, the gradient of {name!r} against the reference"
