@@ -159,7 +159,10 @@ def _run_backward(
     given = rows_over_time(tape.loop.links, forward, steps)
     given |= {(name, state.depth): state.outside[state.depth :] for name, state in states.items()}
     buffers = forward | sequences | {name: state.initial for name, state in states.items()}
-    links = Links(xp, [*tape.loop.links, *loop.backward_links], zero_rows(xp, buffers))
+    # A state of integers hands on no gradient, whatever the step writes for it.
+    inert = {(name, 0) for name, state in states.items() if state.initial.dtype.kind != "f"}
+    live = [link for link in loop.backward_links if (link.buffer, link.offset) not in inert]
+    links = Links(xp, [*tape.loop.links, *live], zero_rows(xp, buffers))
     carried_rows = [(name, row + 1) for name, state in states.items() for row in range(state.depth)]
     emitted_rows = [row for row in links.readers if row[0] in sequences]
     params = _parameter_gradients(loop, tape)
