@@ -45,8 +45,8 @@ def apply_rule(op: OperatorDef, output_gradients: Sequence[Gradient]) -> Backwar
 class BackwardPass:
     """The gradients of all that some operators read and write: `seed`, `run`, then `finish`.
 
-    A blob's gradient is that of its earliest value that has one. Only blobs that the pass has made
-    are written to, and none while some other gradient still is, or is a term in, that blob.
+    A blob's gradient is that of the first of its values that is read. The pass writes only to blobs
+    that it has made, and to none that also holds another gradient or a term of one.
     """
 
     def __init__(self, ops: Sequence[OperatorDef], *, in_place: bool = True) -> None:
@@ -80,6 +80,8 @@ class BackwardPass:
             written = blobs_written(op)
             if any(name in self._terms for name in written):
                 self._differentiate(op)
+            for name in op.input:  # an earlier value, whether or not a gradient reaches it
+                self._results.pop(name, None)
             self._overwriter.update(dict.fromkeys(written, op))
         for blob in list(self._terms):
             self._results[blob] = self._unshared(blob, self._total(blob))

@@ -30,14 +30,9 @@ def backward_pass(
 ) -> tuple[list[OperatorDef], GradientMap]:
     """The gradient operators for `ops`, which overwrite no blob of `net`, and the gradients."""
     backward = BackwardPass(ops)
-    if isinstance(ys, Mapping):
-        for blob, given in ys.items():
-            backward.seed(str(blob), _as_names(given))
-    elif isinstance(ys, (str, BlobReference)):
-        backward.seed(str(ys), None)
-    else:
-        for blob in ys:
-            backward.seed(str(blob), None)
+    losses: Any = [ys] if isinstance(ys, str | BlobReference) else ys
+    for blob in losses:
+        backward.seed(str(blob), _as_names(ys[blob]) if isinstance(ys, Mapping) else None)
     backward.run()
     gradient_ops, gradients = backward.finish(net.UsedBlobNames() if net else ())
     return gradient_ops, {

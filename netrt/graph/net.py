@@ -162,7 +162,10 @@ class Net:
     def set_rand_seed(
         self, seed: int = 100, sequence_seed: bool = True, seed_on_op_def: bool = False
     ) -> None:
-        """Seed the operators so far: with `seed` plus their index, or all with `seed`."""
+        """Seed the operators so far: with `seed` plus their index, or all with `seed`.
+
+        The seed always goes to the operator's device option, whatever `seed_on_op_def` says.
+        """
         for index, op in enumerate(self._proto.op):
             if not op.HasField("device_option"):
                 op.device_option.CopyFrom(self._proto.device_option)

@@ -142,7 +142,10 @@ class ModelHelper:
     def GetParams(
         self, namescope: str | None = None, top_scope: bool = False
     ) -> list[BlobReference]:
-        """The trained parameters within a name scope, by default the current one."""
+        """The trained parameters within a name scope, by default the current one.
+
+        `top_scope` is accepted and changes nothing.
+        """
         return _within(namescope, self.params)
 
     def GetComputedParams(self, namescope: str | None = None) -> list[BlobReference]:
