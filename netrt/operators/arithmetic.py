@@ -6,13 +6,11 @@ from dataclasses import replace
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
-from netrt.operators.argument_groups import grouped
 from netrt.operators.backward import Backward
 from netrt.operators.broadcasting import Broadcast, sum_to
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, of_one_type
 from netrt.operators.registry import MANY, gradient, operator
-from netrt.operators.rules import intact, scratch
 from netrt.operators.shapes import expect_shape
 
 __all__: list[str] = []
@@ -42,7 +40,7 @@ def _register_binary(name: str, doc: str, formula: _Binary) -> None:
         return formula(xp, *rule.operands(xp, *of_one_type(a, b)))
 
     binary.__doc__ = doc
-    operator(name)(grouped(binary))
+    operator(name)(binary)
 
 
 for _name, _entry in _BINARY.items():
@@ -55,7 +53,6 @@ def _(g: Backward) -> None:
 
 
 @operator("AddGradient", outputs=2)
-@grouped
 def add_gradient(
     xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcast
 ) -> tuple[Array, Array]:
@@ -64,7 +61,6 @@ def add_gradient(
 
 
 @operator("SubGradient", outputs=2)
-@grouped
 def subtract_gradient(
     xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcast
 ) -> tuple[Array, Array]:
@@ -76,17 +72,16 @@ def subtract_gradient(
 @gradient("Mul")
 def _(g: Backward) -> None:
     factors = list(g.x)
-    if g.y[0] in g.x:
+    if g.x.count(g.y[0]) == 1:
         # Only the other factor's gradient needs the overwritten one. Where that factor is zero,
         # as in a mask, its gradient is NaN rather than wrong.
         lost = g.x.index(g.y[0])
-        factors[lost] = scratch(g, "factor")
-        g.emit_like("Div", [g.y[0], intact(g, 1 - lost)], [factors[lost]])
+        factors[lost] = g.scratch("factor")
+        g.emit_like("Div", [g.y[0], g.x[1 - lost]], [factors[lost]])
     g.emit_like("MulGradient", [g.dy(), *factors], [g.dx(0), g.dx(1)])
 
 
 @operator("MulGradient", outputs=2)
-@grouped
 def multiply_gradient(
     xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcast
 ) -> tuple[Array, Array]:
@@ -98,11 +93,10 @@ def multiply_gradient(
 
 @gradient("Div")
 def _(g: Backward) -> None:
-    g.emit_like("DivGradient", [g.dy(), g.x[0], intact(g, 1), g.y[0]], [g.dx(0), g.dx(1)])
+    g.emit_like("DivGradient", [g.dy(), *g.x, g.y[0]], [g.dx(0), g.dx(1)])
 
 
 @operator("DivGradient", inputs=(3, 4), outputs=2)
-@grouped
 def divide_gradient(xp: Arrays, *inputs: Array, rule: Broadcast) -> tuple[Array, Array]:
     """The gradients of Div's A and B, from (dY, A, B, Y), or from (B, Y, dY) in older nets."""
     if len(inputs) == 4:
@@ -118,7 +112,6 @@ def divide_gradient(xp: Arrays, *inputs: Array, rule: Broadcast) -> tuple[Array,
 
 
 @operator("Pow")
-@grouped
 def power(
     xp: Arrays, x: Array, y: Array | None = None, *, exponent: float | None = None, rule: Broadcast
 ) -> Array:
@@ -135,14 +128,14 @@ def power(
 
 @gradient("Pow")
 def _(g: Backward) -> None:
-    x, slope = intact(g), scratch(g, "slope")
+    x, slope = g.x[0], g.scratch("slope")
     if len(g.x) == 1:
         exponent = float(g.argument("exponent", 0))
         g.emit("Pow", [x], [slope], exponent=exponent - 1 if exponent else 0.0)
         g.emit("Mul", [slope, g.dy()], [slope])
         g.emit("Scale", [slope], [g.dx()], scale=exponent)
         return
-    exponents, lowered, growth = intact(g, 1), scratch(g, "lowered"), scratch(g, "growth")
+    exponents, lowered, growth = g.x[1], g.scratch("lowered"), g.scratch("growth")
     g.emit("ConstantFill", [exponents], [lowered], value=1.0)
     g.emit("Sub", [exponents, lowered], [lowered])
     g.emit_like("Pow", [x, lowered], [slope])
@@ -158,7 +151,6 @@ def _(g: Backward) -> None:
 
 
 @operator("SumReduceLike")
-@grouped
 def sum_reduce_like(xp: Arrays, a: Array, b: Array, *, rule: Broadcast) -> Array:
     """A, summed over the axes along which `broadcast=1` would repeat B."""
     expect_kind("numbers", a)
@@ -223,8 +215,6 @@ def weighted_sum(xp: Arrays, *pairs: Array) -> Array:
 def _(g: Backward) -> None:
     terms = range(0, len(g.x), 2)
     weights = range(1, len(g.x), 2) if g.argument("grad_on_w") else range(0)
-    for index in weights:
-        intact(g, index - 1)
     g.emit_like("WeightedSumGradient", [g.dy(), *g.x], [g.dx(i) for i in (*terms, *weights)])
 
 
@@ -256,9 +246,8 @@ def minimum(xp: Arrays, first: Array, *others: Array) -> Array:
 
 @gradient("Max", "Min")
 def _(g: Backward) -> None:
-    indices = range(len(g.x))
-    inputs = [g.y[0], g.dy(), *(intact(g, index) for index in indices)]
-    g.emit_like(f"{g.op.type}Gradient", inputs, [g.dx(index) for index in indices])
+    outputs = [g.dx(index) for index in range(len(g.x))]
+    g.emit_like(f"{g.op.type}Gradient", [g.y[0], g.dy(), *g.x], outputs)
 
 
 @operator("MaxGradient", inputs=(3, MANY), outputs=(1, MANY))

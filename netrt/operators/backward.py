@@ -54,6 +54,10 @@ class Backward:
         self.input_gradients[index] = gradient
         return gradient
 
+    def scratch(self, purpose: str) -> str:
+        """A name for a blob that one emitted operator hands to the next."""
+        return f"{self.y[0]}_grad_{purpose}"
+
     def set_dx(self, index: int, gradient: Gradient) -> None:
         """Declare that an input's gradient is some other blob, or a `SparseGradient`."""
         self.input_gradients[index] = gradient

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Operand
 from netrt.errors import Error
-from netrt.operators.argument_groups import grouped
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_lengths, as_scalar, expect_kind
 from netrt.operators.registry import gradient, operator
-from netrt.operators.rules import intact
 from netrt.operators.shapes import expect_shape
 
 __all__: list[str] = []
@@ -61,7 +59,6 @@ def _lstm_gates(xp: Arrays, blocks: list[Array], forget_bias: float) -> tuple[Ar
 
 
 @operator("LSTMUnit", inputs=(4, 5), outputs=2)
-@grouped
 def lstm_unit(
     xp: Arrays,
     h_prev: Array,
@@ -83,12 +80,11 @@ def lstm_unit(
 
 @gradient("LSTMUnit")
 def _(g: Backward) -> None:
-    inputs = [g.x[0], intact(g, 1), intact(g, 2), *g.x[3:], *g.y, g.dy(0), g.dy(1)]
+    inputs = [*g.x, *g.y, g.dy(0), g.dy(1)]
     g.emit_like("LSTMUnitGradient", inputs, [g.dx(0), g.dx(1), g.dx(2)])
 
 
 @operator("LSTMUnitGradient", inputs=(8, 9), outputs=3)
-@grouped
 def lstm_unit_gradient(
     xp: Arrays,
     h_prev: Array,
@@ -98,7 +94,7 @@ def lstm_unit_gradient(
     forget_bias: float = 0.0,
     padding: Padding,
 ) -> tuple[Array, Array, Array]:
-    """The gradients of LSTMUnit's states and gates, from its inputs, outputs and their gradients."""
+    """The gradients of LSTMUnit's states and gates, from its inputs, its outputs, dH and dC."""
     *clock, _h, c, dh, dc = rest
     blocks = _gate_blocks(gates, 4, c_prev, h_prev, c, dh, dc)
     i, f, o, candidate = _lstm_gates(xp, blocks, forget_bias)
@@ -119,7 +115,6 @@ def lstm_unit_gradient(
 
 
 @operator("GRUUnit", inputs=(3, 4), ignores=("forget_bias",))
-@grouped
 def gru_unit(xp: Arrays, h_prev: Array, gates: Array, *clock: Array, padding: Padding) -> Array:
     """The next state, from the gates (reset, update, candidate). The reset is already applied.
 
@@ -133,12 +128,11 @@ def gru_unit(xp: Arrays, h_prev: Array, gates: Array, *clock: Array, padding: Pa
 
 @gradient("GRUUnit")
 def _(g: Backward) -> None:
-    inputs = [intact(g, 0), intact(g, 1), *g.x[2:], g.y[0], g.dy()]
+    inputs = [*g.x, g.y[0], g.dy()]
     g.emit_like("GRUUnitGradient", inputs, [g.dx(0), g.dx(1)])
 
 
 @operator("GRUUnitGradient", inputs=(5, 6), outputs=2, ignores=("forget_bias",))
-@grouped
 def gru_unit_gradient(
     xp: Arrays, h_prev: Array, gates: Array, *rest: Array, padding: Padding
 ) -> tuple[Array, Array]:

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.errors import Error
-from netrt.operators.argument_groups import grouped
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.pieces import padded, sliced, with_extent
 from netrt.operators.registry import gradient, operator
-from netrt.operators.rules import intact
 from netrt.operators.shapes import expect_shape
 from netrt.operators.windows import Sweep, Window, taps
 
@@ -33,7 +31,8 @@ class _Convolution:
         batch, *extents, channels = self.x.shape
         if groups < 1 or filters % groups != 0 or channels != depth * groups:
             raise Error(
-                f"{filters} filters of depth {depth} do not fit {channels} channels in {groups} groups"
+                f"expected X's {channels} channels in {groups} groups to fit "
+                f"{filters} filters of depth {depth}"
             )
         self.sweeps = window.sweeps(tuple(extents), tuple(kernel))
         if (given := [sweep.kernel for sweep in self.sweeps]) != kernel:
@@ -89,7 +88,6 @@ def _spaced(xp: Arrays, x: Array, axis: int, stride: int) -> Array:
     return spaced.reshape(with_extent(x.shape, axis, x.shape[axis] * stride))
 
 
-@grouped
 def convolution(
     xp: Arrays, x: Array, w: Array, b: Array | None = None, *, group: int = 1, window: Window
 ) -> Array:
@@ -105,7 +103,6 @@ def convolution(
     return window.from_channels_last(y)
 
 
-@grouped
 def convolution_gradient(
     xp: Arrays,
     x: Array,
@@ -138,5 +135,5 @@ for _name in _NAMES:
 def _(g: Backward) -> None:
     wanted = [*range(1, len(g.x)), *([] if g.argument("no_gradient_to_input") else [0])]
     no_bias = {"no_bias": len(g.x) == 2} if len(g.x) == 2 or g.argument("no_bias") else {}
-    inputs = [intact(g, 0), intact(g, 1), g.dy()]
+    inputs = [g.x[0], g.x[1], g.dy()]
     g.emit_like(f"{g.op.type}Gradient", inputs, [g.dx(index) for index in wanted], **no_bias)

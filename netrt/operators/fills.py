@@ -12,7 +12,6 @@ from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Operand, Shape
 from netrt.errors import Error
 from netrt.formats.tensors import dtype_of
-from netrt.operators.argument_groups import grouped
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, expect_kind
 from netrt.operators.registry import no_gradient, operator
@@ -63,7 +62,6 @@ def _elements(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 @operator("ConstantFill", mixed_floats=True, any_device=(0,))
-@grouped
 def constant_fill(
     xp: Arrays,
     like: Array | None = None,
@@ -101,7 +99,6 @@ def _given(xp: Arrays, elements: NDArray[Any], shape: Shape) -> Array:
 
 
 @operator("GivenTensorFill", any_device=(0,))
-@grouped
 def given_tensor_fill(
     xp: Arrays, like: Array | None = None, *, values: Any, dtype: int = 1, target: Target
 ) -> Array:
@@ -124,9 +121,7 @@ def _register_given(name: str, dtype: np.dtype[Any]) -> None:
         return _given(xp, _elements(values, dtype), target.extents(xp, like))
 
     fill.__doc__ = f"An array of `values`, as {'strings' if dtype.hasobject else dtype}."
-    operator(name, ignores=("dtype",), traceable=not dtype.hasobject, any_device=(0,))(
-        grouped(fill)
-    )
+    operator(name, ignores=("dtype",), traceable=not dtype.hasobject, any_device=(0,))(fill)
 
 
 for _name, _dtype in _GIVEN_TYPES.items():
@@ -134,7 +129,6 @@ for _name, _dtype in _GIVEN_TYPES.items():
 
 
 @operator("GivenTensorByteStringToUInt8Fill", ignores=("dtype",), any_device=(0,))
-@grouped
 def given_bytes_fill(
     xp: Arrays, like: Array | None = None, *, values: tuple[bytes, ...], target: Target
 ) -> Array:
@@ -160,7 +154,6 @@ def _range(
 
 
 @operator("UniformFill", inputs=(0, 3), random=True, mixed_floats=True, any_device=(0,))
-@grouped
 def uniform_fill(
     xp: Arrays,
     *inputs: Array,
@@ -176,7 +169,6 @@ def uniform_fill(
 
 
 @operator("UniformIntFill", inputs=(0, 3), random=True, any_device=(0,))
-@grouped
 def uniform_int_fill(
     xp: Arrays, *inputs: Array, min_: int = 0, max_: int = 1, target: Target, context: Context
 ) -> Array:
@@ -198,7 +190,6 @@ def _normal(xp: Arrays, context: Context, shape: Shape, dtype: DTypeLike) -> Arr
 
 
 @operator("GaussianFill", random=True, any_device=(0,))
-@grouped
 def gaussian_fill(
     xp: Arrays,
     like: Array | None = None,
@@ -222,7 +213,6 @@ def _fan(xp: Arrays, shape: Shape, without: int, dtype: DTypeLike) -> Array:
 
 
 @operator("XavierFill", random=True, any_device=(0,))
-@grouped
 def xavier_fill(
     xp: Arrays, like: Array | None = None, *, target: Target, context: Context
 ) -> Array:
@@ -232,7 +222,6 @@ def xavier_fill(
 
 
 @operator("MSRAFill", random=True, any_device=(0,))
-@grouped
 def msra_fill(xp: Arrays, like: Array | None = None, *, target: Target, context: Context) -> Array:
     """Normal floats with variance 2 / fan-out, the size of all axes but the second."""
     shape, dtype = target.extents(xp, like), _float_type(like)

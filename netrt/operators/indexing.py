@@ -10,7 +10,6 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
-from netrt.operators.rules import intact
 from netrt.operators.shapes import canonical_axis, expect_shape
 
 __all__: list[str] = []
@@ -64,11 +63,11 @@ def gather(
 
 @gradient("Gather")
 def _(g: Backward) -> None:
-    indices = intact(g, 1)
+    indices = g.x[1]
     if g.argument("axis", 0) != 0:
-        g.emit_like("BatchGatherGradient", [intact(g), indices, g.dy()], [g.dx()])
+        g.emit_like("BatchGatherGradient", [g.x[0], indices, g.dy()], [g.dx()])
     elif g.argument("dense_gradient"):
-        g.emit("SparseToDense", [indices, g.dy(), intact(g)], [g.dx()])
+        g.emit("SparseToDense", [indices, g.dy(), g.x[0]], [g.dx()])
     else:
         g.set_dx(0, SparseGradient(indices, g.dy()))
 
@@ -81,7 +80,7 @@ def batch_gather(xp: Arrays, data: Array, indices: Array, *, match_outer: bool =
 
 @gradient("BatchGather")
 def _(g: Backward) -> None:
-    g.emit_like("BatchGatherGradient", [intact(g, 0), intact(g, 1), g.dy()], [g.dx()])
+    g.emit_like("BatchGatherGradient", [*g.x, g.dy()], [g.dx()])
 
 
 @operator("BatchGatherGradient", ignores=("dense_gradient",))
@@ -138,4 +137,4 @@ def sparse_to_dense(
 
 @gradient("SparseToDense")
 def _(g: Backward) -> None:
-    g.emit("Gather", [g.dy(), intact(g)], [g.dx(1)])
+    g.emit("Gather", [g.dy(), g.x[0]], [g.dx(1)])

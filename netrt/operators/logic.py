@@ -7,12 +7,10 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.errors import Error, did_you_mean
 from netrt.formats.tensors import dtype_of
-from netrt.operators.argument_groups import grouped
 from netrt.operators.backward import Backward
 from netrt.operators.broadcasting import Broadcast
 from netrt.operators.dtypes import expect_kind, of_one_type
 from netrt.operators.registry import gradient, no_gradient, operator
-from netrt.operators.rules import intact, scratch
 from netrt.operators.shapes import expect_shape
 from netrt.proto import TensorProto
 
@@ -44,7 +42,7 @@ def _register_binary(name: str, doc: str, kind: str | None, formula: _Formula) -
         return formula(*rule.operands(xp, *of_one_type(a, b)))
 
     binary.__doc__ = doc
-    operator(name)(grouped(binary))
+    operator(name)(binary)
 
 
 for _name, _entry in _BINARY.items():
@@ -81,7 +79,7 @@ def where(
 
 @gradient("Where")
 def _(g: Backward) -> None:
-    condition, dy, zeros = intact(g), scratch(g, "copy"), scratch(g, "zeros")
+    condition, dy, zeros = g.x[0], g.scratch("copy"), g.scratch("zeros")
     g.emit("Alias", [g.dy()], [dy])  # in place, the first gradient overwrites dY
     g.emit("ZerosLike", [dy], [zeros])
     g.emit_like("Where", [condition, dy, zeros], [g.dx(1)])

@@ -9,13 +9,11 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.errors import Error
-from netrt.operators.argument_groups import grouped
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, widened
 from netrt.operators.normalization import feature_axes, softmax_parts
 from netrt.operators.reductions import mean_over, sum_elements, sum_elements_gradient
 from netrt.operators.registry import gradient, operator
-from netrt.operators.rules import intact, scratch
 from netrt.operators.shapes import expect_shape
 from netrt.operators.unary import softplus
 
@@ -77,7 +75,6 @@ def _distributions(xp: Arrays, labels: Array, x: Array, axes: Shape) -> Array:
 
 
 @operator("SoftmaxWithLoss", outputs=2, ignores=("only_loss",))
-@grouped
 def softmax_with_loss(
     xp: Arrays, x: Array, labels: Array, weights: Array | None = None, *, loss: SoftmaxLoss
 ) -> tuple[Array, Array]:
@@ -103,14 +100,13 @@ def _(g: Backward) -> None:
     if g.output_gradients[0] is None:
         g.emit_like("SoftmaxWithLossGradient", inputs, [g.dx()])
         return
-    parts = [scratch(g, "loss"), scratch(g, "softmax")]
+    parts = [g.scratch("loss"), g.scratch("softmax")]
     g.emit_like("SoftmaxWithLossGradient", inputs, parts[:1])
     g.emit("SoftmaxGradient", [g.y[0], g.dy(0)], parts[1:], axis=g.argument("axis", 1))
     g.emit("Sum", parts, [g.dx()])
 
 
 @operator("SoftmaxWithLossGradient", inputs=(4, 5), ignores=("only_loss",))
-@grouped
 def softmax_with_loss_gradient(
     xp: Arrays, x: Array, labels: Array, *rest: Array, loss: SoftmaxLoss
 ) -> Array:
@@ -174,7 +170,7 @@ def cross_entropy_gradient(xp: Arrays, x: Array, labels: Array, dy: Array) -> Ar
 
 @gradient("CrossEntropy", "LabelCrossEntropy")
 def _(g: Backward) -> None:
-    g.emit_like(f"{g.op.type}Gradient", [intact(g, 0), intact(g, 1), g.dy()], [g.dx()])
+    g.emit_like(f"{g.op.type}Gradient", [*g.x, g.dy()], [g.dx()])
 
 
 @dataclass(frozen=True)
@@ -194,7 +190,6 @@ class LogisticLoss:
 
 
 @operator("SigmoidCrossEntropyWithLogits")
-@grouped
 def sigmoid_cross_entropy(xp: Arrays, x: Array, targets: Array, *, loss: LogisticLoss) -> Array:
     """The cross-entropy of sigmoid(X) against the targets, averaged over the last axis."""
     loss.check(x, targets)
@@ -209,11 +204,10 @@ def sigmoid_cross_entropy(xp: Arrays, x: Array, targets: Array, *, loss: Logisti
 
 @gradient("SigmoidCrossEntropyWithLogits")
 def _(g: Backward) -> None:
-    g.emit_like(f"{g.op.type}Gradient", [g.dy(), intact(g, 0), intact(g, 1)], [g.dx()])
+    g.emit_like(f"{g.op.type}Gradient", [g.dy(), *g.x], [g.dx()])
 
 
 @operator("SigmoidCrossEntropyWithLogitsGradient")
-@grouped
 def sigmoid_cross_entropy_gradient(
     xp: Arrays, dy: Array, x: Array, targets: Array, *, loss: LogisticLoss
 ) -> Array:
@@ -266,7 +260,7 @@ def dot_product_gradient(xp: Arrays, x: Array, y: Array, dz: Array) -> tuple[Arr
 
 @gradient("DotProduct", "SquaredL2Distance")
 def _(g: Backward) -> None:
-    g.emit_like(f"{g.op.type}Gradient", [intact(g, 0), intact(g, 1), g.dy()], [g.dx(0), g.dx(1)])
+    g.emit_like(f"{g.op.type}Gradient", [*g.x, g.dy()], [g.dx(0), g.dx(1)])
 
 
 @operator("AveragedLoss")
@@ -277,7 +271,7 @@ def averaged_loss(xp: Arrays, x: Array) -> Array:
 
 @gradient("AveragedLoss")
 def _(g: Backward) -> None:
-    g.emit_like("AveragedLossGradient", [intact(g), g.dy()], [g.dx()])
+    g.emit_like("AveragedLossGradient", [g.x[0], g.dy()], [g.dx()])
 
 
 @operator("AveragedLossGradient")

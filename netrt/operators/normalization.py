@@ -12,7 +12,6 @@ from netrt.operators.context import Context
 from netrt.operators.dtypes import converted, expect_kind, widened
 from netrt.operators.reductions import mean_over
 from netrt.operators.registry import gradient, operator
-from netrt.operators.rules import intact
 from netrt.operators.shapes import canonical_axis, expect_shape
 
 __all__: list[str] = []
@@ -69,7 +68,7 @@ def elementwise_linear(xp: Arrays, x: Array, w: Array, b: Array, *, axis: int = 
 
 @gradient("ElementwiseLinear")
 def _(g: Backward) -> None:
-    inputs = [g.dy(), intact(g, 0), intact(g, 1)]
+    inputs = [g.dy(), g.x[0], g.x[1]]
     g.emit_like("ElementwiseLinearGradient", inputs, [g.dx(0), g.dx(1), g.dx(2)])
 
 
@@ -117,7 +116,7 @@ def _(g: Backward) -> None:
     if any(g.output_gradients[1:]):
         raise Error(f"LayerNorm has no gradient through its statistics {g.y[1:]}")
     affine = bool(g.argument("elementwise_affine")) and len(g.x) == 3
-    inputs = [g.dy(), *g.y, intact(g), *([g.x[1]] if affine else [])]
+    inputs = [g.dy(), *g.y, g.x[0], *([g.x[1]] if affine else [])]
     g.emit_like("LayerNormGradient", inputs, [g.dx(index) for index in range(3 if affine else 1)])
 
 

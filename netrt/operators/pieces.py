@@ -10,12 +10,10 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.errors import Error
-from netrt.operators.argument_groups import grouped
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
 from netrt.operators.dtypes import of_one_type
 from netrt.operators.registry import MANY, gradient, operator
-from netrt.operators.rules import intact
 from netrt.operators.shapes import canonical_axis, expect_shape
 
 __all__: list[str] = []
@@ -56,7 +54,6 @@ class Seam:
 
 
 @operator("Concat", inputs=(1, MANY), outputs=2, ignores=("split",))
-@grouped
 def concat(xp: Arrays, *pieces: Array, seam: Seam) -> tuple[Array, Array]:
     """The inputs joined, and each one's extent along the seam."""
     axis = seam.axis_of(pieces[0].ndim + seam.stacks)
@@ -77,7 +74,6 @@ def _(g: Backward) -> None:
 
 
 @operator("Split", outputs=(1, MANY), any_device=(1,))
-@grouped
 def split_up(
     xp: Arrays,
     x: Array,
@@ -139,7 +135,6 @@ class Bounds:
 
 
 @operator("Slice", inputs=(1, 3), any_device=(1, 2))
-@grouped
 def slice_of(xp: Arrays, x: Array, *limits: Array, bounds: Bounds) -> Array:
     """The part of X from `starts` to `ends`, which are arguments or inputs."""
     return x[tuple(slice(*pair) for pair in bounds.within(xp, x.shape, limits))]
@@ -147,11 +142,10 @@ def slice_of(xp: Arrays, x: Array, *limits: Array, bounds: Bounds) -> Array:
 
 @gradient("Slice")
 def _(g: Backward) -> None:
-    g.emit_like("SliceGradient", [intact(g), *g.x[1:], g.dy()], [g.dx()])
+    g.emit_like("SliceGradient", [*g.x, g.dy()], [g.dx()])
 
 
 @operator("SliceGradient", inputs=(2, 4))
-@grouped
 def slice_gradient(xp: Arrays, x: Array, *rest: Array, bounds: Bounds) -> Array:
     """The gradient of Slice's X, from its inputs and dY."""
     *limits, dy = rest

@@ -8,7 +8,6 @@ from netrt.operators.backward import Backward
 from netrt.operators.broadcasting import common_shape
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
-from netrt.operators.rules import intact
 from netrt.operators.shapes import as_matrix
 
 __all__: list[str] = []
@@ -31,7 +30,7 @@ def fully_connected(
 
 @gradient("FC")
 def _(g: Backward) -> None:
-    g.emit_like("FCGradient", [intact(g, 0), intact(g, 1), g.dy()], [g.dx(1), g.dx(2), g.dx(0)])
+    g.emit_like("FCGradient", [g.x[0], g.x[1], g.dy()], [g.dx(1), g.dx(2), g.dx(0)])
 
 
 @operator("FCGradient", outputs=(2, 3), ignores=("float16_compute",))
@@ -123,7 +122,7 @@ def _(g: Backward) -> None:
     flattens = g.op.type == "MatMul"
     a, b = (
         _Factor(
-            intact(g, index),
+            g.x[index],
             bool(g.argument(f"trans_{side}")),
             g.argument(f"axis_{side}", 1) if flattens else None,
         )

@@ -13,7 +13,6 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_lengths, converted, expect_kind, widened
 from netrt.operators.registry import gradient, operator
-from netrt.operators.rules import intact, scratch
 from netrt.operators.shapes import canonical_axis
 
 __all__: list[str] = []
@@ -123,7 +122,7 @@ def _register_over_axes(name: str, reduction: _Reduction) -> None:
 
     @gradient(name)
     def _(g: Backward) -> None:
-        g.emit_like(f"{name}Gradient", [g.dy(), intact(g), g.y[0]], [g.dx()])
+        g.emit_like(f"{name}Gradient", [g.dy(), g.x[0], g.y[0]], [g.dx()])
 
 
 def _at_end(xp: Arrays, x: Array, front: bool, count: int, lengths: Array | None) -> _Span:
@@ -162,7 +161,7 @@ def _register_at_end(name: str, reduction: _Reduction, front: bool) -> None:
 
     @gradient(name)
     def _(g: Backward) -> None:
-        g.emit_like(f"{name}Gradient", [g.dy(), intact(g), *g.y[:results], *g.x[1:]], [g.dx()])
+        g.emit_like(f"{name}Gradient", [g.dy(), g.x[0], *g.y[:results], *g.x[1:]], [g.dx()])
 
 
 for _name, _reduction in _REDUCTIONS.items():
@@ -180,7 +179,7 @@ def sum_elements(xp: Arrays, x: Array, *, average: bool = False) -> Array:
 
 @gradient("SumElements")
 def _(g: Backward) -> None:
-    g.emit_like("SumElementsGradient", [intact(g), g.dy()], [g.dx()])
+    g.emit_like("SumElementsGradient", [g.x[0], g.dy()], [g.dx()])
 
 
 @operator("SumElementsGradient")
@@ -198,7 +197,7 @@ def sum_squared_elements(xp: Arrays, x: Array, *, average: bool = False) -> Arra
 
 @gradient("SumSqrElements")
 def _(g: Backward) -> None:
-    spread = scratch(g, "spread")
-    g.emit_like("SumElementsGradient", [intact(g), g.dy()], [spread])
+    spread = g.scratch("spread")
+    g.emit_like("SumElementsGradient", [g.x[0], g.dy()], [spread])
     g.emit("Scale", [spread], [spread], scale=2.0)
     g.emit("Mul", [spread, g.x[0]], [g.dx()])

@@ -7,7 +7,6 @@ import numpy as np
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error, did_you_mean
-from netrt.operators.argument_groups import grouped
 from netrt.operators.dtypes import as_scalar, expect_kind
 from netrt.operators.registry import no_gradient, operator
 
@@ -138,7 +137,6 @@ _POLICIES: dict[str, Callable[[Arrays, Array, Schedule], Array]] = {
 
 
 @operator("LearningRate", any_device=(0,))
-@grouped
 def learning_rate(xp: Arrays, counter: Array, *, schedule: Schedule) -> Array:
     """`base_lr` times the policy's factor at this iteration, as a float32 scalar."""
     if schedule.policy not in _POLICIES:

@@ -12,7 +12,6 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_lengths, expect_kind
 from netrt.operators.registry import gradient, operator
-from netrt.operators.rules import intact
 from netrt.operators.shapes import canonical_axis
 
 __all__: list[str] = []
@@ -32,7 +31,7 @@ def reverse_packed_segments(xp: Arrays, x: Array, lengths: Array) -> Array:
 
 @gradient("ReversePackedSegs")
 def _(g: Backward) -> None:
-    g.emit("ReversePackedSegs", [g.dy(), intact(g, 1)], [g.dx()])
+    g.emit("ReversePackedSegs", [g.dy(), g.x[1]], [g.dx()])
 
 
 # Whether the element at a row and column is masked.

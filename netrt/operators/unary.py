@@ -9,7 +9,6 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, no_gradient, operator
-from netrt.operators.rules import intact, scratch
 from netrt.operators.shapes import expect_shape
 
 __all__: list[str] = []
@@ -92,7 +91,7 @@ def _register_gradient(name: str, reads: list[str], formula: Callable[..., Array
 
     @gradient(name)
     def _(g: Backward) -> None:
-        inputs = [intact(g) if read == "x" else g.y[0] if read == "y" else g.dy() for read in reads]
+        inputs = [g.x[0] if read == "x" else g.y[0] if read == "y" else g.dy() for read in reads]
         g.emit_like(f"{name}Gradient", inputs, [g.dx()])
 
 
@@ -110,19 +109,19 @@ def _(g: Backward) -> None:
 
 @gradient("Log")
 def _(g: Backward) -> None:
-    g.emit("Div", [g.dy(), intact(g)], [g.dx()])
+    g.emit("Div", [g.dy(), g.x[0]], [g.dx()])
 
 
 @gradient("Sqr")
 def _(g: Backward) -> None:
-    doubled = scratch(g, "doubled")
+    doubled = g.scratch("doubled")
     g.emit("Scale", [g.dy()], [doubled], scale=2.0)
-    g.emit("Mul", [doubled, intact(g)], [g.dx()])
+    g.emit("Mul", [doubled, g.x[0]], [g.dx()])
 
 
 @gradient("Sqrt")
 def _(g: Backward) -> None:
-    halved = scratch(g, "halved")
+    halved = g.scratch("halved")
     g.emit("Scale", [g.dy()], [halved], scale=0.5)
     g.emit("Div", [halved, g.y[0]], [g.dx()])
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
-from netrt.operators.argument_groups import grouped
 from netrt.operators.arithmetic import weighted_sum
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, of_one_type, widened
 from netrt.operators.registry import MANY, operator
@@ -53,7 +52,6 @@ class Momentum:
 
 
 @operator("MomentumSGD", outputs=2, mixed_floats=True)
-@grouped
 def momentum_sgd(
     xp: Arrays, grad: Array, moment: Array, lr: Array, *, rule: Momentum
 ) -> tuple[Array, ...]:
@@ -62,7 +60,6 @@ def momentum_sgd(
 
 
 @operator("MomentumSGDUpdate", outputs=3, mixed_floats=True)
-@grouped
 def momentum_sgd_update(
     xp: Arrays, grad: Array, moment: Array, lr: Array, param: Array, *, rule: Momentum
 ) -> tuple[Array, ...]:
@@ -117,7 +114,6 @@ class Adam:
 
 
 @operator("Adam", outputs=(3, 4), mixed_floats=True, any_device=(5,))
-@grouped
 def adam(
     xp: Arrays,
     param: Array,
@@ -183,7 +179,6 @@ def _update_rows(
 
 
 @operator("SparseMomentumSGDUpdate", outputs=3, mixed_floats=True, updates=(1, 3))
-@grouped
 def sparse_momentum_sgd_update(
     xp: Arrays,
     grad: Array,
@@ -227,7 +222,6 @@ def sparse_adagrad(
 
 
 @operator("SparseAdam", outputs=(3, 4), mixed_floats=True, updates=(0, 1, 2), any_device=(6,))
-@grouped
 def sparse_adam(
     xp: Arrays,
     param: Array,

@@ -11,7 +11,6 @@ from netrt.devices.arrays import Shape
 from netrt.errors import Error
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.registry import gradient, no_gradient, operator
-from netrt.operators.rules import intact
 from netrt.operators.shapes import as_matrix, canonical_axis
 
 __all__: list[str] = []
@@ -109,7 +108,7 @@ def resize_like(xp: Arrays, x: Array, like: Array) -> Array:
 
 @gradient("Flatten", "FlattenToVec", "ResizeLike")
 def _(g: Backward) -> None:
-    g.emit("ResizeLike", [g.dy(), intact(g)], [g.dx()])
+    g.emit("ResizeLike", [g.dy(), g.x[0]], [g.dx()])
 
 
 @operator("Transpose")
