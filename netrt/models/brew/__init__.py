@@ -12,11 +12,10 @@ from netrt.models.brew.defaults import arg_scope, helper, is_helper
 from netrt.models.brew.normalization import layer_norm
 from netrt.models.brew.products import batch_mat_mul, fc, mat_mul
 from netrt.models.brew.tensors import concat, depth_concat, sum, transpose
-from netrt.models.brew.training import accuracy, iter
+from netrt.models.brew.training import iter
 
 __all__ = [
     "Register",
-    "accuracy",
     "arg_scope",
     "batch_mat_mul",
     "concat",

@@ -27,18 +27,21 @@ def fc(
     float16_compute: bool = False,
     *,
     freeze_bias: bool = False,
+    param_prefix: Blob | None = None,
     **kwargs: Any,
 ) -> BlobReference:
     """A fully connected layer with the parameters `<blob_out>_w` and `<blob_out>_b`.
 
     The weight starts from `XavierFill` and the bias from zero. A frozen bias is not trained.
+    `param_prefix` replaces `blob_out` in their names; layers with the same one share them.
     """
     blob_out = blob_out or model.net.NextName()
+    prefix = param_prefix or blob_out
     weight_fill = update_initializer(WeightInitializer, weight_init, ("XavierFill", {}))
     bias_fill = update_initializer(BiasInitializer, bias_init, ("ConstantFill", {}))
     bias_tag = ParameterTags.COMPUTED_PARAM if freeze_bias else ParameterTags.BIAS
-    weight = parameter(model, blob_out + "_w", [dim_out, dim_in], weight_fill, ParameterTags.WEIGHT)
-    bias = parameter(model, blob_out + "_b", [dim_out], bias_fill, bias_tag)
+    weight = parameter(model, prefix + "_w", [dim_out, dim_in], weight_fill, ParameterTags.WEIGHT)
+    bias = parameter(model, prefix + "_b", [dim_out], bias_fill, bias_tag)
     result: BlobReference = model.net.FC([blob_in, weight, bias], blob_out, **kwargs)
     return result
 

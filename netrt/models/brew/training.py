@@ -1,8 +1,8 @@
-"""Layers that count and score."""
+"""Layers that follow the training."""
 
 from typing import Any
 
-from netrt.graph.blobs import Blob, BlobReference, Blobs
+from netrt.graph.blobs import Blob, BlobReference
 from netrt.graph.operator_def import DataType, DeviceOption
 from netrt.models.brew.defaults import helper
 from netrt.models.model_helper import ModelHelper
@@ -20,10 +20,3 @@ def iter(model: ModelHelper, blob_out: Blob, **kwargs: Any) -> BlobReference:
     )
     counter: BlobReference = model.net.Iter(blob_out, blob_out, **kwargs)
     return counter
-
-
-@helper
-def accuracy(model: ModelHelper, blob_in: Blobs, blob_out: Blob, **kwargs: Any) -> BlobReference:
-    """The share of rows whose label is among the `top_k` scores, for `[scores, labels]`."""
-    result: BlobReference = model.net.Accuracy(blob_in, blob_out, **kwargs)
-    return result

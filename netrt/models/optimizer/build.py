@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from netrt.errors import Error
-from netrt.graph.blobs import Blob, BlobReference, GradientSlice
-from netrt.graph.operator_def import DeviceOption
+from netrt.graph.blobs import Blob, BlobReference, GradientSlice, ScopedBlobReference
+from netrt.graph.operator_def import DataType, DeviceOption
 from netrt.graph.scope import DeviceScope, NameScope
 from netrt.models.model_helper import ModelHelper
 from netrt.models.optimizer.base import Optimizer
@@ -95,11 +95,8 @@ def _clipping_ratio(
         squares = []
         for index, param in enumerate(params):
             with _beside_gradient(model, param):
-                values = param.grad
-                if isinstance(values, GradientSlice):
-                    # The norm is that of the rows' sums: a row may come many times.
-                    values = net.DeduplicateGradientSlices(values).values
-                square = net.SumSqrElements(values, f"grad_{index}_squared_sum")
+                square = _squared_norm(model, param, f"grad_{index}_squared_sum")
+                square = net.Cast(square, square + "_float", to=DataType.FLOAT)  # as the rate is
                 squares.append(net.EnsureCPUOutput(square, square + "_cpu"))
         with DeviceScope(DeviceOption(CPU)):
             total = net.Sum(squares, "grad_squared_full_sum")
@@ -109,6 +106,22 @@ def _clipping_ratio(
                 [limit, net.Max([norm, limit], "max_norm")], "norm_ratio"
             )
     return ratio
+
+
+def _squared_norm(model: ModelHelper, param: ParameterInfo, name: str) -> BlobReference:
+    net, init, grad = model.net, model.param_init_net, param.grad
+    result = ScopedBlobReference(name, net)
+    if not isinstance(grad, GradientSlice):
+        net.SumSqrElements(grad, result)
+        return result
+    # A row may come many times, and what counts is its sum. The table of sums is kept between
+    # runs, and the weight 0 clears only the rows at hand, so that a run costs only those rows.
+    sums = init.ConstantFill(param.blob, f"{name}_rows", value=0.0)
+    zero, one = init.Const([0.0], f"{name}_zero"), init.Const([1.0], f"{name}_one")
+    net.ScatterWeightedSum([sums, zero, grad.indices, grad.values, one], sums)
+    products = net.Mul([net.Gather([sums, grad.indices]), grad.values])
+    net.Relu(net.SumElements(products), result)  # rounding may take it below zero
+    return result
 
 
 def _beside_gradient(model: ModelHelper, param: ParameterInfo) -> AbstractContextManager[None]:

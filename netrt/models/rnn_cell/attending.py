@@ -85,22 +85,23 @@ class AttentionCell(RNNCell):
         """Zeros, one for each of the encoder's steps."""
         # Filling a blob's shape, rather than a list of sizes, keeps the encoder's float type.
         per_step = model.net.ReduceBackSum(
-            self.encoder_outputs, self.scope("encoder_steps"), num_reduce_dim=2
+            self.encoder_outputs, self._unused_blob(model, "encoder_steps"), num_reduce_dim=2
         )
         zeros: BlobReference = model.net.ConstantFill(
-            per_step, self.scope("initial_coverage"), value=0.0
+            per_step, self._unused_blob(model, "initial_coverage"), value=0.0
         )
         return zeros
 
     def prepare_input(self, model: ModelHelper, input_blob: Blob) -> Blob:
         def project(name: str) -> BlobReference:
             width = self.encoder_output_dim
-            return brew.fc(model, self.encoder_outputs, self.scope(name), width, width, axis=2)
+            return self._project(model, self.encoder_outputs, name, width, width)
 
         if self._covers:
             self._encoder["coverage_weights"] = project("coverage_weights")
-        self._encoder["encoder_outputs_transposed"] = brew.transpose(
-            model, self.encoder_outputs, self.scope("encoder_outputs_transposed"), axes=[1, 2, 0]
+        name = "encoder_outputs_transposed"
+        self._encoder[name] = brew.transpose(
+            model, self.encoder_outputs, self._unused_blob(model, name), axes=[1, 2, 0]
         )
         if self.attention_type is not AttentionType.Dot:
             name = "weighted_encoder_outputs"
@@ -170,7 +171,7 @@ class AttentionCell(RNNCell):
     def _join(
         self, model: ModelHelper, output: BlobReference, context: BlobReference
     ) -> BlobReference:
-        name = self.scope("states_and_context_combination")
+        name = self._unused_blob(model, "states_and_context_combination")
         return brew.concat(model, [output, context], name, axis=2)
 
     def _split(self, blobs: States, blobs_per_state: int = 1) -> tuple[States, States]:

@@ -73,8 +73,10 @@ class BasicRNNCell(ProjectedCell):
         """`hidden_size` for the rows that still run and 0 for the others; and the opposite."""
         lengths = net.Cast(seq_lengths, "lengths", to=DataType.INT32)
         now = net.CopyFromCPUInput(timestep, "timestep_gpu")
-        valid = net.Cast(net.GT([lengths, now], "valid_b", broadcast=1), "valid", to=DataType.INT32)
-        valid = net.Min([valid, lengths], "valid_checked")  # the mask refuses a negative length
+        valid = net.GT([lengths, now], "valid_b", broadcast=1)
+        # A negative length passes through the minimum, for the mask to refuse. Min takes floats.
+        floats = [net.Cast(blob, blob + "_float", to=DataType.FLOAT) for blob in (valid, lengths)]
+        valid = net.Cast(net.Min(floats, "valid_float"), "valid", to=DataType.INT32)
         full = net.ConstantFill(lengths, "width", value=self.hidden_size, dtype=DataType.INT32)
         running = net.Mul([valid, full], "valid_width")
         return running, net.Sub([full, running], "invalid_width")

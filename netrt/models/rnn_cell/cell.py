@@ -7,6 +7,7 @@ from typing import TypeAlias
 from netrt.errors import Error
 from netrt.graph.blobs import Blob, BlobReference, scoped_blob, scoped_blobs
 from netrt.graph.scope import NameScope
+from netrt.models import brew
 from netrt.models.model_helper import ModelHelper
 from netrt.models.rnn_cell.states import StateInitializer
 from netrt.models.rnn_cell.step import Step
@@ -204,6 +205,19 @@ class RNNCell:
     ) -> tuple[BlobReference, ...]:
         return step.loop(
             model, inputs, initial_states, self.name, outputs_with_grads, self.forward_only
+        )
+
+    def _unused_blob(self, model: ModelHelper, name: str) -> BlobReference:
+        """A blob in the cell's scope that an earlier use of the cell in this net does not hold."""
+        return model.net.NextScopedBlob(self.scope(name))
+
+    def _project(
+        self, model: ModelHelper, sequence: Blob, name: str, dim_in: int, dim_out: int
+    ) -> BlobReference:
+        """A linear layer over a sequence, whose parameters every use of the cell shares."""
+        result = self._unused_blob(model, name)
+        return brew.fc(
+            model, sequence, result, dim_in, dim_out, axis=2, param_prefix=self.scope(name)
         )
 
     def _one_per_state(self, blobs: Sequence[Blob], role: str) -> list[BlobReference]:

@@ -49,8 +49,7 @@ class ProjectedCell(RNNCell):
         self.drop_states = drop_states
 
     def prepare_input(self, model: ModelHelper, input_blob: Blob) -> BlobReference:
-        name = self.scope("i2h")
-        return brew.fc(model, input_blob, name, self.input_size, self.gates_size, axis=2)
+        return self._project(model, input_blob, "i2h", self.input_size, self.gates_size)
 
     def get_output_dim(self) -> int:
         return self.hidden_size

@@ -126,7 +126,9 @@ class MultiRNNCell(RNNCell):
         return self._total(model, outputs, "residual_output_sequence")
 
     def _total(self, model: ModelHelper, outputs: States, name: str) -> BlobReference:
-        return outputs[0] if len(outputs) == 1 else brew.sum(model, outputs, self.scope(name))
+        if len(outputs) == 1:
+            return outputs[0]
+        return brew.sum(model, outputs, self._unused_blob(model, name))
 
     def _layer_scope(self, layer: int) -> AbstractContextManager[None]:
         return NameScope(f"{self.name}/layer_{layer}" if self.name else f"layer_{layer}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netrt.graph import rewrite
-from netrt.graph.blobs import BlobReference, ScopedBlobReference
+from netrt.graph.blobs import BlobReference
 from netrt.graph.net import Net
 from netrt.graph.operator_def import DataType, DeviceOption
 from netrt.graph.scope import CurrentNameScope
@@ -62,12 +62,13 @@ class Step:
     ) -> tuple[BlobReference, ...]:
         """Add a copy of the operators for each step. The copies share their parameters."""
         net = model.net
-        slices = [inputs + f"_timestep_{t}" for t in range(steps)]
-        net.Split(inputs, slices, axis=0)
-        # An initial state may lack the axes of time and batch: broadcast it against [1, N, 1].
-        one_step = net.Shape(slices[0], inputs + "_state_shape", axes=[0, 1, 0])
+        slices = [net.NextBlob(inputs + f"_timestep_{t}") for t in range(steps)]
+        net.Split(inputs, slices, axis=0, split=[1] * steps)
+        # An initial state may lack the axes of time and batch: add zeros of shape [1, N, 1].
+        rows = net.ReduceBackSum(slices[0], slices[0] + "_rows")
+        zeros = net.ConstantFill(rows, slices[0] + "_zeros", value=0.0, extra_shape=[1])
         states = [
-            net.Expand([initial, one_step], _at(0, state))
+            net.Add([initial, zeros], _at(net, 0, state))
             for initial, state in zip(initial_states, self.before, strict=True)
         ]
         history = []
@@ -76,7 +77,8 @@ class Step:
             history.append(states)
         results: list[BlobReference] = []
         for state, values in zip(self.after, zip(*history, strict=True), strict=True):
-            joined, _ = net.Concat(values, [state + "_concat", state + "_concat_info"], axis=0)
+            joined = net.NextBlob(state + "_concat")
+            net.Concat(values, [joined, joined + "_info"], axis=0)
             results += [joined, values[-1]]
         return tuple(results)
 
@@ -85,11 +87,12 @@ class Step:
     ) -> list[BlobReference]:
         """Add step `t`, and return its states."""
         step = self.net.Proto()
-        timestep = self.constant_timestep(model, _at(t, self.timestep), t)
+        timestep = self.constant_timestep(model, _at(model.net, t, self.timestep), t)
         given = zip(
             [self.input_t, self.timestep, *self.before], [input_t, timestep, *states], strict=True
         )
-        names = {name: str(_at(t, name)) for op in step.op for name in op.output}
+        written = dict.fromkeys(name for op in step.op for name in op.output)
+        names = {name: str(_at(model.net, t, name)) for name in written}
         names.update((str(inner), str(outer)) for inner, outer in given)
         copy = rewrite.rename(step, names)
         outer = [name for name in copy.external_input if not model.net.BlobIsDefined(name)]
@@ -105,6 +108,6 @@ class Step:
         return blob
 
 
-def _at(t: int, blob: str | BlobReference) -> BlobReference:
-    """The name of a step's blob in its copy for time `t`."""
-    return ScopedBlobReference(f"timestep_{t}/{str(blob).removeprefix(CurrentNameScope())}")
+def _at(net: Net, t: int, blob: str | BlobReference) -> BlobReference:
+    """An unused name for a step's blob in its copy for time `t`."""
+    return net.NextScopedBlob(f"timestep_{t}/{str(blob).removeprefix(CurrentNameScope())}")
