@@ -41,7 +41,7 @@ class Backward:
             return gradient
         dense = self.output_gradients[index] = f"{self.y[index]}_grad_dense"
         if gradient is None:
-            self.emit("ZerosLike", [self.y[index]], [dense])
+            self.emit("ConstantFill", [self.y[index]], [dense], value=0.0)
         else:
             self.emit("SparseToDense", [*gradient, self.y[index]], [dense])
         return dense

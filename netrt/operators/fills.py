@@ -88,7 +88,7 @@ def constant_fill(
 
 @operator("ZerosLike")
 def zeros_like(xp: Arrays, x: Array) -> Array:
-    """Zeros of X's shape and type."""
+    """Zeros of X's shape and type. Caffe2 cannot run it on a CPU, so rules emit ConstantFill."""
     return xp.full(x.shape, 0, x.dtype)
 
 

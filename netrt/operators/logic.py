@@ -58,8 +58,8 @@ def logical_not(xp: Arrays, x: Array) -> Array:
 
 @operator("IsNaN")
 def is_nan(xp: Arrays, x: Array) -> Array:
-    """Which elements are not a number."""
-    return x != x
+    """Which elements are not a number, as uint8."""
+    return (x != x).astype(np.uint8)
 
 
 no_gradient(*_BINARY, "Not", "IsNaN")
@@ -81,7 +81,7 @@ def where(
 def _(g: Backward) -> None:
     condition, dy, zeros = g.x[0], g.scratch("copy"), g.scratch("zeros")
     g.emit("Alias", [g.dy()], [dy])  # in place, the first gradient overwrites dY
-    g.emit("ZerosLike", [dy], [zeros])
+    g.emit("ConstantFill", [dy], [zeros], value=0.0)
     g.emit_like("Where", [condition, dy, zeros], [g.dx(1)])
     g.emit_like("Where", [condition, zeros, dy], [g.dx(2)])
 

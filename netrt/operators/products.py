@@ -28,9 +28,17 @@ def fully_connected(
     return (rows @ weights.T + b.reshape((width,))).reshape((*x.shape[:axis], width))
 
 
-@gradient("FC")
+@operator("FCTransposed", ignores=("float16_compute",))
+def fully_connected_transposed(
+    xp: Arrays, x: Array, w: Array, b: Array, *, axis: int = 1, axis_w: int = 1
+) -> Array:
+    """X @ W + b, with X and W flattened as in FC."""
+    return fully_connected(xp, x, as_matrix(w, axis_w).T, b, axis=axis)
+
+
+@gradient("FC", "FCTransposed")
 def _(g: Backward) -> None:
-    g.emit_like("FCGradient", [g.x[0], g.x[1], g.dy()], [g.dx(1), g.dx(2), g.dx(0)])
+    g.emit_like(f"{g.op.type}Gradient", [g.x[0], g.x[1], g.dy()], [g.dx(1), g.dx(2), g.dx(0)])
 
 
 @operator("FCGradient", outputs=(2, 3), ignores=("float16_compute",))
@@ -43,6 +51,15 @@ def fully_connected_gradient(
         raise Error(f"expected the shapes of an FC, got {[list(a.shape) for a in (x, w, dy)]}")
     dy = dy.reshape((rows.shape[0], weights.shape[0]))
     return (dy.T @ rows).reshape(w.shape), xp.sum(dy, 0), (dy @ weights).reshape(x.shape)
+
+
+@operator("FCTransposedGradient", outputs=(2, 3), ignores=("float16_compute",))
+def fully_connected_transposed_gradient(
+    xp: Arrays, x: Array, w: Array, dy: Array, *, axis: int = 1, axis_w: int = 1
+) -> tuple[Array, Array, Array]:
+    """The gradients of FCTransposed's W, b and X."""
+    dw, db, dx = fully_connected_gradient(xp, x, as_matrix(w, axis_w).T, dy, axis=axis)
+    return dw.T.reshape(w.shape), db, dx
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -1,0 +1,116 @@
+"""One use of an operator, and what it should give."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netrt.formats.arguments import make_argument
+from netrt.operators.backward import Backward
+from netrt.operators.registry import find_operator
+from netrt.proto import OperatorDef
+from netrt.runtime import Workspace
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The blobs are x0, x1, ... and y0, y1, ... `inputs_as` converts the float64 inputs."""
+
+    op: OperatorDef
+    inputs: list
+    # From the inputs, with floats as float64, to the outputs. It shares no code with netrt.
+    reference: Callable
+    # The inputs that get a gradient, and the outputs that bring one.
+    wrt: tuple = ()
+    through: tuple = (0,)
+    # The type of float results, where that is not the inputs'.
+    result_type: object = None
+    # For a random operator: from the outputs to the statistics that the reference gives.
+    statistics: Callable | None = None
+
+    def __str__(self):
+        shapes = ["x".join(map(str, np.shape(x))) or "scalar" for x in self.inputs]
+        return "-".join([self.op.type, *shapes, *(argument.name for argument in self.op.arg)])
+
+    def but(self, **fields):
+        return replace(self, **fields)
+
+    def inputs_as(self, dtype):
+        return [x.astype(dtype) if x.dtype == np.float64 else x for x in self.inputs]
+
+    def expected(self, inputs):
+        exact = [x.astype(np.float64) if x.dtype.kind == "f" else x.copy() for x in inputs]
+        results = self.reference(*exact)
+        return [np.asarray(y) for y in (results if isinstance(results, tuple) else [results])]
+
+    def backward(self):
+        """The result of the gradient rule, given `<output>_grad` for the outputs `through`."""
+        given = [f"{y}_grad" if i in self.through else None for i, y in enumerate(self.op.output)]
+        backward = Backward(self.op, given)
+        find_operator(self.op.type).gradient(backward)
+        return backward
+
+
+def define(op_type, inputs, outputs=1, **arguments):
+    """An OperatorDef; `inputs` and `outputs` are counts or names."""
+    return OperatorDef(
+        type=op_type,
+        input=[f"x{i}" for i in range(inputs)] if isinstance(inputs, int) else inputs,
+        output=[f"y{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs,
+        arg=[make_argument(name, value) for name, value in arguments.items()],
+    )
+
+
+def sample(op_type, inputs, reference, *, outputs=1, wrt=None, **arguments):
+    """By default every float input gets a gradient."""
+    inputs = [np.asarray(x) for x in inputs]
+    if wrt is None:
+        wrt = [index for index, x in enumerate(inputs) if x.dtype.kind == "f"]
+    return Sample(define(op_type, len(inputs), outputs, **arguments), inputs, reference, tuple(wrt))
+
+
+def fed(op, inputs):
+    workspace = Workspace()
+    for name, value in zip(op.input, inputs, strict=True):
+        workspace.feed(name, value)
+    return workspace
+
+
+def run(op_type, *inputs, outputs=1, **arguments):
+    """The output, or the list of outputs, of one operator."""
+    op = define(op_type, len(inputs), outputs, **arguments)
+    workspace = fed(op, inputs)
+    workspace.run(op)
+    results = [workspace.fetch(name) for name in op.output]
+    return results[0] if len(results) == 1 else results
+
+
+def normal(*shape, seed=0):
+    """Floats that depend only on the shape and the seed."""
+    return np.random.default_rng(zlib.crc32(repr((shape, seed)).encode())).standard_normal(shape)
+
+
+def normals(count, *shape):
+    return [normal(*shape, seed=seed) for seed in range(count)]
+
+
+def positive(*shape, seed=0):
+    return np.asarray(0.5 + np.abs(normal(*shape, seed=(seed, "positive"))))
+
+
+def int32(*values):
+    return np.array(values, np.int32)
+
+
+def int64(*values):
+    return np.array(values, np.int64)
+
+
+def sigmoid(x):
+    return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+def softmax(rows):
+    powers = np.exp(rows)
+    return powers / powers.sum(-1, keepdims=True)
