@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
+
+import numpy as np
 
 from netrt.devices import Array
 
@@ -49,6 +52,12 @@ def unflatten(like: Sequence[Any], arrays: Iterator[Array]) -> list[Any]:
         return next(arrays) if is_array(value) else value
 
     return [rebuilt(value) for value in like]
+
+
+def emptied(values: Sequence[Any]) -> list[Any]:
+    """The values with a placeholder for each array: all that `unflatten` needs of them."""
+    placeholder: Any = np.empty(0)
+    return unflatten(values, repeat(placeholder))
 
 
 def layout_of(value: object) -> Hashable:

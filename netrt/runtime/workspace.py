@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, get_args
+from typing import Any, Protocol, TypeAlias, get_args
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,11 +14,9 @@ from netrt.errors import Error, did_you_mean
 from netrt.operators.random import RandomKey
 from netrt.proto import DeviceOption, NetDef, OperatorDef
 from netrt.runtime.blobs import BlobStore, from_blob, to_blob
-from netrt.runtime.executor import Executor
+from netrt.runtime.executor import Executor, JitMode
 
 __all__: list[str] = []
-
-JitMode: TypeAlias = Literal["never", "auto", "always", "all"]
 
 # A net that is run without being created is remembered, so that it too can come to be compiled.
 _REMEMBERED_NETS = 64

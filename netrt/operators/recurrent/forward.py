@@ -31,7 +31,7 @@ def recurrent_network(
     """
     names = [*context.op.input, *loop.link_external, *loop.outer_blobs]
     read = {name: context.blobs[name] for name in names if name in context.blobs}
-    tape = Tape(loop, tuple(context.op.input), read, context.key)
+    tape = Tape.of(loop, tuple(context.op.input), read, context.key)
     tape.recording = run_forward(xp, context, tape, lambda _: loop.saved_blobs)
     outputs = []
     for name in context.op.output[:-1]:

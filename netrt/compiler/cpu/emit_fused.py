@@ -1,0 +1,158 @@
+"""Code for a fused kernel: a nest of loops, one of them over vectors, with reductions innermost."""
+
+from dataclasses import dataclass
+
+from netrt.compiler.cpu.access import Chunk, KernelWriter, Work
+from netrt.compiler.cpu.arithmetic import CYCLES, compute
+from netrt.compiler.cpu.assembly import Type, Value, Variable
+from netrt.compiler.cpu.kernels import Fused, Instruction
+from netrt.compiler.cpu.target import Target
+from netrt.compiler.cpu.views import View
+from netrt.compiler.extents import Extent, Polynomial, product
+from netrt.compiler.ir import REDUCTIONS
+from netrt.compiler.passes.simplify import reduction_start
+
+__all__: list[str] = []
+
+
+@dataclass(eq=False)
+class _Axis:
+    extent: Extent
+    strides: dict[View, Extent]
+    reduced: bool
+
+
+def emit_fused(writer: KernelWriter, kernel: Fused) -> Work:
+    nest = _Nest(writer, kernel)
+    nest.emit()
+    outermost = nest.axes[0]
+    unit = nest.lanes if outermost is nest.vector_axis else 1
+    cycles = sum(CYCLES.get(x.op, 0.5) for x in kernel.instructions) + len(outermost.strides)
+    lanes = min(nest.lanes, writer.target.lanes(kernel.instructions[0].dtype))
+    units = [] if outermost.reduced else [(outermost.extent, unit)]
+    return Work(units, product(kernel.shape), cycles / lanes)
+
+
+class _Nest:
+    def __init__(self, writer: KernelWriter, kernel: Fused) -> None:
+        self._writer, self._instructions = writer, kernel.instructions
+        axes = _merged_axes(kernel)
+        self.vector_axis = max(reversed(axes), key=lambda axis: _fitness(axis, writer.target))
+        self.axes = sorted(axes, key=lambda axis: (axis.reduced, axis is self.vector_axis))
+        self.lanes = _lanes(kernel, self.vector_axis.extent, writer.target)
+        self._index: dict[_Axis, Value] = {}
+        self._chunk = Chunk(writer.begin, self.lanes, None)
+        self._partial: dict[int, Variable] = {}  # of each reduction, by instruction
+
+    def emit(self, level: int = 0) -> None:
+        if level == len(self.axes):
+            self._body()
+        elif self.axes[level].reduced and (level == 0 or not self.axes[level - 1].reduced):
+            self._start_reductions()
+            self._loop(level)
+            self._finish_reductions()
+        else:
+            self._loop(level)
+
+    def _loop(self, level: int) -> None:
+        writer, axis = self._writer, self.axes[level]
+        start, stop = writer.extent(0), writer.extent(axis.extent)
+        if level == 0 and not axis.reduced:
+            unit = self.lanes if axis is self.vector_axis else 1
+            start, stop = writer.begin * unit, (writer.end * unit).at_most(stop)
+        if axis is self.vector_axis:
+            for chunk in writer.chunks(start, stop, axis.extent, self.lanes):
+                self._chunk, self._index[axis] = chunk, chunk.start
+                self.emit(level + 1)
+        else:
+            with writer.function.count(start, stop) as self._index[axis]:
+                self.emit(level + 1)
+        del self._index[axis]
+
+    def _body(self) -> None:
+        values: dict[View | int, Value] = {}
+        for number, instruction in enumerate(self._instructions):
+            op, dtype, sources, result = instruction
+            for source in sources:
+                if isinstance(source, View) and source not in values:
+                    values[source] = self._load(source)
+            operands = [values[source] for source in sources]
+            if op in REDUCTIONS:
+                self._reduce(self._partial[number], instruction, operands[0])
+                continue
+            if op == "accumulate" and result:
+                op, operands = "add", [self._load(result), *operands]
+            values[number] = compute(op, dtype, *operands)
+            if result:
+                self._store(result, values[number])
+
+    def _start_reductions(self) -> None:
+        for number, (op, dtype, _, _) in enumerate(self._instructions):
+            if op in REDUCTIONS:
+                start = reduction_start(op, dtype)
+                first = self._writer.function.constant(Type(dtype, self.lanes), start)
+                self._partial[number] = Variable(first)
+
+    def _reduce(self, partial: Variable, instruction: Instruction, value: Value) -> None:
+        before = partial.get()
+        after = compute(REDUCTIONS[instruction.op], instruction.dtype, before, value)
+        partial.set(self._chunk.mask.select(after, before) if self._chunk.mask else after)
+
+    def _finish_reductions(self) -> None:
+        for number, partial in self._partial.items():
+            op, dtype, _, result = self._instructions[number]
+            assert result is not None
+            value = partial.get()
+            if not self.vector_axis.reduced:
+                self._store(result, value)
+                continue
+            while (lanes := value.type.lanes or 1) > 1:
+                halves = value.shuffle(range(lanes // 2)), value.shuffle(range(lanes // 2, lanes))
+                value = compute(REDUCTIONS[op], dtype, *halves)
+            self._writer.store_one(result.buffer, self._position(result), value.lane(0))
+
+    def _position(self, view: View) -> Value:
+        strides = tuple(axis.strides[view] for axis in self._index)
+        in_loop_order = View(view.buffer, view.offset, (), strides)
+        return self._writer.position(in_loop_order, list(self._index.values()))
+
+    def _load(self, view: View) -> Value:
+        stride = self.vector_axis.strides[view]
+        return self._writer.load(view.buffer, self._position(view), stride, self._chunk)
+
+    def _store(self, view: View, value: Value) -> None:
+        stride = self.vector_axis.strides[view]
+        self._writer.store(view.buffer, self._position(view), stride, self._chunk, value)
+
+
+def _merged_axes(kernel: Fused) -> list[_Axis]:
+    """The kernel's axes, with neighbours joined where every view runs evenly through both."""
+    views = [*kernel.reads, *kernel.writes]
+    reduction = next((x.result for x in kernel.instructions if x.op in REDUCTIONS), None)
+    axes: list[_Axis] = []
+    for i, extent in enumerate(kernel.shape):
+        reduced = reduction is not None and reduction.strides[i] == 0
+        axis = _Axis(extent, {view: view.strides[i] for view in views}, reduced)
+        if axes and all(axes[-1].strides[view] == extent * s for view, s in axis.strides.items()):
+            axis.extent = extent * axes.pop().extent
+        axes.append(axis)
+    return axes or [_Axis(1, dict.fromkeys(views, 0), reduced=False)]
+
+
+def _fitness(axis: _Axis, target: Target) -> float:
+    """Elements per cycle if this axis is the vector: strided memory is touched lane by lane."""
+    most = target.vector_bytes // 4
+    lanes = most if isinstance(axis.extent, Polynomial) else min(most, axis.extent)
+    strided = sum(view.buffer.in_memory and s not in (0, 1) for view, s in axis.strides.items())
+    return lanes / (len(axis.strides) + strided * lanes)
+
+
+def _lanes(kernel: Fused, extent: Extent, target: Target) -> int:
+    floats = [view.dtype for view in (*kernel.reads, *kernel.writes) if view.dtype.kind == "f"]
+    lanes = min(map(target.lanes, floats or [kernel.instructions[0].dtype]))
+    if isinstance(extent, Polynomial):
+        return lanes
+    # A short reduction is bound by the latency of its one chain. Several registers make several.
+    if len(kernel.instructions) <= 6 and any(x.op in REDUCTIONS for x in kernel.instructions):
+        lanes *= next(count for count in (4, 2, 1) if extent % (count * lanes) == 0 or count == 1)
+    return min(lanes, 1 << (extent - 1).bit_length())

@@ -1,0 +1,55 @@
+"""Code that picks rows by index. An index out of range touches no memory; a check reports it."""
+
+from collections.abc import Iterator
+
+from netrt.compiler.cpu.access import Chunk, KernelWriter, Work
+from netrt.compiler.cpu.arithmetic import compute
+from netrt.compiler.cpu.assembly import Value
+from netrt.compiler.cpu.kernels import Primitive
+from netrt.compiler.cpu.views import View
+from netrt.compiler.extents import product
+
+__all__: list[str] = []
+
+
+def emit_take(writer: KernelWriter, kernel: Primitive) -> Work:
+    table, indices = kernel.reads
+    for i, row, chunk in _rows(writer, table, indices, writer.begin, writer.end):
+        _store(writer, kernel.result, i, chunk, _load(writer, table, row, chunk))
+    return Work([(indices.shape[0], 1)], product(kernel.result.shape), 0.25)
+
+
+def emit_scatter_add(writer: KernelWriter, kernel: Primitive) -> Work:
+    table, indices, updates = kernel.reads
+    # Indices may repeat, so one thread does all of them, in order.
+    for i, row, chunk in _rows(
+        writer, table, indices, writer.extent(0), writer.extent(indices.shape[0])
+    ):
+        terms = _load(writer, table, row, chunk), _load(writer, updates, i, chunk)
+        _store(writer, table, row, chunk, compute("add", table.dtype, *terms))
+    return Work([], product(updates.shape), 0.25)
+
+
+def _rows(
+    writer: KernelWriter, table: View, indices: View, start: Value, stop: Value
+) -> Iterator[tuple[Value, Value, Chunk]]:
+    """Loops over the indices and along their rows: gives each number, its index and a chunk."""
+    count, width = table.shape
+    lanes = 1 if width == 1 else writer.target.lanes(table.dtype)
+    with writer.function.count(start, stop) as i:
+        row = writer.load_one(indices.buffer, writer.position(indices, [i]))
+        with writer.function.when((row >= 0) & (row < writer.extent(count))):
+            for chunk in writer.chunks(writer.extent(0), writer.extent(width), width, lanes):
+                yield i, row, chunk
+
+
+def _load(writer: KernelWriter, view: View, row: Value, chunk: Chunk) -> Value:
+    return writer.load(
+        view.buffer, writer.position(view, [row, chunk.start]), view.strides[1], chunk
+    )
+
+
+def _store(writer: KernelWriter, view: View, row: Value, chunk: Chunk, value: Value) -> None:
+    writer.store(
+        view.buffer, writer.position(view, [row, chunk.start]), view.strides[1], chunk, value
+    )

@@ -1,0 +1,152 @@
+"""From tasks to kernels: element-wise work and reductions over one shape share one pass.
+
+Tasks are put on levels. One that needs another's result from memory is on a later level; one that
+needs only the same element may share its level, and then its kernel. Nothing is computed twice.
+"""
+
+from dataclasses import dataclass, field
+
+from netrt.compiler.cpu.kernels import (
+    Fused,
+    Instruction,
+    Primitive,
+    Refresh,
+    Repeat,
+    Schedule,
+    Statement,
+)
+from netrt.compiler.cpu.lowering import Lowering, Place, Task
+from netrt.compiler.cpu.views import View, common_refinement
+from netrt.compiler.extents import Extents
+from netrt.compiler.ir import ELEMENTWISE, REDUCTIONS, Graph, walk
+
+__all__: list[str] = []
+
+_IN_REGISTERS = ELEMENTWISE | {"copy"}
+_FUSIBLE = _IN_REGISTERS | set(REDUCTIONS) | {"accumulate"}
+
+
+def schedule(graph: Graph) -> Schedule:
+    lowering = Lowering(graph)
+    refreshes = [Refresh(weight.inputs, _statements(weight.tasks)) for weight in lowering.weights]
+    return Schedule(refreshes, _statements(lowering.tasks), lowering.outputs)
+
+
+@dataclass(eq=False)
+class _Group:
+    shape: Extents
+    tasks: list[Task] = field(default_factory=list)
+
+    def admit(self, task: Task) -> bool:
+        shape = common_refinement(self.shape, _shape(task))
+        if shape is None:
+            return False
+        reductions = [x for x in (*self.tasks, task) if x.op in REDUCTIONS]
+        if len({tuple(s == 0 for s in _result(x, shape).strides) for x in reductions}) > 1:
+            return False  # the reduced axes must be the innermost loops
+        self.shape = shape
+        self.tasks.append(task)
+        return True
+
+
+def _statements(tasks: list[Task]) -> list[Statement]:
+    tasks = walk(tasks)
+    levels = _levels(tasks)
+    by_level: dict[int, list[Task]] = {}
+    for task in sorted(tasks, key=levels.__getitem__):
+        by_level.setdefault(levels[task], []).append(task)
+    units = [unit for level in by_level.values() for unit in _grouped(level)]
+    for unit in units:
+        members = unit.tasks if isinstance(unit, _Group) else [unit]
+        for writer in (writer for task in members for writer in task.inputs):
+            writer.stored |= writer not in members
+    return [
+        _fused(unit) if isinstance(unit, _Group) else _single(unit)
+        for unit in units
+        if isinstance(unit, _Group) or unit.op != "join"
+    ]
+
+
+def _can_share_kernel(reader: Task, place: Place) -> bool:
+    writer = place.writer
+    return (
+        writer is not None
+        and place.in_order
+        and reader.op in _FUSIBLE
+        and writer.op in _IN_REGISTERS
+        and common_refinement(_shape(reader), _shape(writer)) is not None
+    )
+
+
+def _levels(tasks: list[Task]) -> dict[Task, int]:
+    levels: dict[Task, int] = {}
+    readers: dict[Task, list[tuple[Task, int]]] = {task: [] for task in tasks}
+    for task in tasks:
+        gaps = [(writer, 1) for writer in task.after]
+        for place in task.operands:
+            if place.writer in readers:
+                gaps.append((place.writer, 0 if _can_share_kernel(task, place) else 1))
+        levels[task] = max((levels[writer] + gap for writer, gap in gaps), default=0)
+        for writer, gap in gaps:
+            readers[writer].append((task, gap))
+    # As early as possible is right for all but a value that can wait for its first reader's kernel.
+    for task in reversed(tasks):
+        if readers[task]:
+            latest, gap = min((levels[reader] - gap, gap) for reader, gap in readers[task])
+            if gap == 0:
+                levels[task] = latest
+    return levels
+
+
+def _grouped(level: list[Task]) -> list[Task | _Group]:
+    groups: list[_Group] = []
+    position: dict[Task, int] = {}
+    for task in (task for task in level if task.op in _FUSIBLE and 0 not in _shape(task)):
+        index = max((position.get(writer, 0) for writer in task.inputs), default=0)
+        while index < len(groups) and not groups[index].admit(task):
+            index += 1
+        if index == len(groups):
+            groups.append(_Group(tuple(extent for extent in _shape(task) if extent != 1), [task]))
+        position[task] = index
+    return [*groups, *(task for task in level if task.op not in _FUSIBLE)]
+
+
+def _fused(group: _Group) -> Fused:
+    numbers = {task: number for number, task in enumerate(group.tasks)}
+    instructions = []
+    for task in group.tasks:
+        operands: list[View | int] = [
+            numbers[place.writer] if place.writer in numbers else _refined(place.view, group.shape)
+            for place in task.operands
+        ]
+        result = _result(task, group.shape)
+        stored = task.stored or task.op in REDUCTIONS
+        instructions.append(
+            Instruction(task.op, result.dtype, operands, result if stored else None)
+        )
+    return Fused(group.shape, instructions)
+
+
+def _single(task: Task) -> Statement:
+    assert task.node is not None
+    if task.op == "loop":
+        return Repeat(task.node.loop, _statements(task.body))
+    assert task.result is not None
+    views = [place.view for place in task.operands]
+    return Primitive(task.op, views, task.result, task.node.attribute)
+
+
+def _shape(task: Task) -> Extents:
+    """What a fusible task iterates over."""
+    return task.operands[0].view.shape
+
+
+def _result(task: Task, shape: Extents) -> View:
+    assert task.result is not None
+    return _refined(task.result.broadcast(_shape(task)), shape)
+
+
+def _refined(view: View, shape: Extents) -> View:
+    refined = view.reshaped(shape)
+    assert refined is not None, "splitting axes never needs a copy"
+    return refined

@@ -1,0 +1,109 @@
+"""The program that is emitted: kernels over views, in order, some of them inside loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from netrt.compiler.cpu.views import View
+from netrt.compiler.extents import Extents
+from netrt.compiler.ir import DType, Loop
+
+__all__: list[str] = []
+
+
+class Instruction(NamedTuple):
+    """An element-wise primitive, a reduction, a "copy" or an "accumulate"."""
+
+    op: str
+    dtype: DType
+    operands: list[View | int]  # memory, or the number of an earlier instruction
+    result: View | None  # where it is stored, if it is; a reduction's has stride 0 where it reduces
+
+
+@dataclass
+class Fused:
+    """Instructions that run in one pass over `shape`, which all of their views have."""
+
+    shape: Extents
+    instructions: list[Instruction]
+
+    @property
+    def reads(self) -> list[View]:
+        return [x for each in self.instructions for x in each.operands if isinstance(x, View)]
+
+    @property
+    def writes(self) -> list[View]:
+        return [each.result for each in self.instructions if each.result]
+
+
+@dataclass
+class Primitive:
+    """A "product", "pack", "take" or "scatter_add", each of which has a kernel of its own."""
+
+    op: str
+    reads: list[View]
+    result: View
+    panel_width: int
+
+    @property
+    def writes(self) -> list[View]:
+        return [self.result]
+
+
+@dataclass
+class Repeat:
+    loop: Loop
+    body: list[Statement]
+
+
+Kernel: TypeAlias = Fused | Primitive
+Statement: TypeAlias = Kernel | Repeat
+
+
+class Refresh(NamedTuple):
+    """What packs a weight again, when one of these inputs is not the array that it was."""
+
+    inputs: list[int]
+    body: list[Statement]
+
+
+class Schedule(NamedTuple):
+    refreshes: list[Refresh]
+    body: list[Statement]
+    outputs: list[View]
+
+
+def kernels_in(statements: Sequence[Statement]) -> Iterator[Kernel]:
+    for statement in statements:
+        if isinstance(statement, Repeat):
+            yield from kernels_in(statement.body)
+        else:
+            yield statement
+
+
+def loops_in(statements: Sequence[Statement]) -> Iterator[Loop]:
+    for statement in statements:
+        if isinstance(statement, Repeat):
+            yield statement.loop
+            yield from loops_in(statement.body)
+
+
+def format_schedule(schedule: Schedule) -> str:
+    def lines(statements: Sequence[Statement]) -> Iterator[str]:
+        for each in statements:
+            if isinstance(each, Repeat):
+                yield f"for {each.loop.name} in {'reversed ' * each.loop.reverse}{each.loop.steps}:"
+                yield from (f"    {line}" for line in lines(each.body))
+            elif isinstance(each, Fused):
+                ops = " ".join(x.op + "!" * bool(x.result) for x in each.instructions)
+                yield f"fused {list(each.shape)}: {ops}"
+            else:
+                yield f"{each.op} {list(each.reads[0].shape)} -> {list(each.result.shape)}"
+
+    refreshes = [
+        f"if inputs {refresh.inputs} changed: {'; '.join(lines(refresh.body))}"
+        for refresh in schedule.refreshes
+    ]
+    return "\n".join([*refreshes, *lines(schedule.body)])

@@ -1,0 +1,119 @@
+"""Where each buffer lies. A call receives a tuple of arrays, the blocks, which hold them all."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from netrt.compiler.cpu.kernels import Schedule, kernels_in
+from netrt.compiler.cpu.views import Buffer
+from netrt.compiler.extents import (
+    Extent,
+    Polynomial,
+    product,
+    surely_at_least,
+    symbol,
+    terms_of,
+    total,
+)
+
+__all__: list[str] = []
+
+ALIGNMENT = 64
+# Outputs below this size share one allocation. Larger ones get their own, to be freed on their own.
+_SMALL_OUTPUT_BYTES = 1 << 15
+
+
+class Address(NamedTuple):
+    block: int
+    offset: Extent  # in bytes
+
+
+@dataclass
+class MemoryPlan:
+    """The blocks: inputs, symbols' values, scratch, packed weights, constants, outputs."""
+
+    symbols_block: int
+    addresses: dict[Buffer, Address]
+    scratch_bytes: Extent
+    packed_bytes: Extent
+    constants: list[bytes]
+    output_bytes: list[Extent]
+
+
+def plan_memory(schedule: Schedule, input_count: int) -> MemoryPlan:
+    statements = [*(s for refresh in schedule.refreshes for s in refresh.body), *schedule.body]
+    # A loop counts as one moment, so the buffers in it never share memory.
+    uses: dict[Buffer, list[int]] = {view.buffer: [] for view in schedule.outputs}
+    for moment, statement in enumerate(statements):
+        for kernel in kernels_in([statement]):
+            for view in (*kernel.reads, *kernel.writes):
+                uses.setdefault(view.buffer, []).append(moment)
+
+    def of_kind(kind: str) -> list[Buffer]:
+        return [buffer for buffer in uses if buffer.kind == kind]
+
+    addresses = {buffer: Address(buffer.source, 0) for buffer in of_kind("input")}
+    returned = {view.buffer for view in schedule.outputs}
+    scratch = {buffer: uses[buffer] for buffer in of_kind("temporary") if buffer not in returned}
+    scratch_bytes = _share(scratch, input_count + 1, addresses)
+    packed_bytes = _line_up(of_kind("packed"), input_count + 2, addresses)
+    constants = of_kind("constant")
+    outputs = [buffer for buffer in of_kind("temporary") if buffer in returned]
+    small = [buffer for buffer in outputs if surely_at_least(_SMALL_OUTPUT_BYTES, _bytes(buffer))]
+    groups = [*([x] for x in constants), small, *([x] for x in outputs if x not in small)]
+    sizes = [
+        _line_up(group, block, addresses) for block, group in enumerate(groups, input_count + 3)
+    ]
+    return MemoryPlan(
+        symbols_block=input_count,
+        addresses=addresses,
+        scratch_bytes=scratch_bytes,
+        packed_bytes=packed_bytes,
+        constants=[buffer.source for buffer in constants],
+        output_bytes=sizes[len(constants) :],
+    )
+
+
+def _line_up(buffers: list[Buffer], block: int, addresses: dict[Buffer, Address]) -> Extent:
+    end: Extent = 0
+    for buffer in buffers:
+        addresses[buffer] = Address(block, end)
+        end = end + _bytes(buffer)
+    return end
+
+
+@dataclass
+class _Slot:
+    offset: Extent
+    size: Extent
+    busy_until: int
+
+
+def _share(uses: dict[Buffer, list[int]], block: int, addresses: dict[Buffer, Address]) -> Extent:
+    """Give each buffer the smallest slot that is free and large enough, or else a new one."""
+    slots: list[_Slot] = []
+    end: Extent = 0
+    for buffer, moments in uses.items():
+        size, best = _bytes(buffer), None
+        for slot in slots:
+            fits = slot.busy_until < moments[0] and surely_at_least(slot.size, size)
+            if fits and (best is None or surely_at_least(best.size, slot.size)):
+                best = slot
+        if best is None:
+            slots.append(best := _Slot(end, size, 0))
+            # The gap keeps buffers whose sizes are powers of two out of each other's cache sets.
+            end = end + size + ALIGNMENT
+        best.busy_until = moments[-1]
+        addresses[buffer] = Address(block, best.offset)
+    return end
+
+
+def _bytes(buffer: Buffer) -> Extent:
+    """The buffer's size, rounded up so that what follows it is aligned too."""
+    size = buffer.size * buffer.dtype.itemsize
+    if not isinstance(size, Polynomial):
+        return -(-size // ALIGNMENT) * ALIGNMENT
+    # Rounding small factors up to a whole line would multiply the size.
+    unit = ALIGNMENT if min(abs(factor) for _, factor in size.terms) >= 8 * ALIGNMENT else 8
+    return total(
+        -(-factor // unit) * unit * product(map(symbol, names)) for names, factor in terms_of(size)
+    )

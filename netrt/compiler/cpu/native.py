@@ -1,0 +1,73 @@
+"""From LLVM's text to machine code in this process."""
+
+import ctypes
+import functools
+import itertools
+import re
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from netrt.compiler.cpu.target import Target
+
+__all__: list[str] = []
+
+_LIBRARY_NUMBERS = itertools.count()
+_LLVM_LOCK = threading.Lock()
+
+
+def object_code(text: str, target: Target) -> bytes:
+    with _LLVM_LOCK:
+        machine = _machine(target)
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        # The text is vectorised and tiled already. It needs only tidying, which is quick.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(
+            module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
+        )
+        return bytes(machine.emit_object(module))
+
+
+class Library:
+    """Loaded object code, which is unloaded with this object."""
+
+    def __init__(self, code: bytes, exports: list[str], imports: Mapping[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        with _LLVM_LOCK:
+            self._tracker = builder.link(_linker(), f"library{next(_LIBRARY_NUMBERS)}")
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])
+
+
+def python_functions(text: str) -> dict[str, int]:
+    """The addresses of the functions of Python's C API that a module declares."""
+    names = re.findall(r"^declare \S+ @(Py\w+)", text, re.MULTILINE)
+    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(suppress_errors=True)

@@ -1,0 +1,68 @@
+"""The process's one thread pool. Its workers are native threads that never touch Python."""
+
+import ctypes
+import functools
+import os
+
+from netrt.compiler.cpu import threads
+from netrt.compiler.cpu.native import Library, object_code, python_functions
+from netrt.compiler.cpu.target import host
+from netrt.errors import Error
+
+__all__: list[str] = []
+
+_EXPORTS = [name[1:] for name in (threads.ENTER, threads.LEAVE, threads.PARALLEL, threads.SERVE)]
+_POINTER = ctypes.c_void_p
+
+
+@functools.cache
+def pool_functions() -> dict[str, int]:
+    """The addresses of the pool's code, for programs to link against."""
+    text = threads.emit_pool(host())
+    library = Library(object_code(text, host()), _EXPORTS, python_functions(text))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # workers run it until the process ends
+    return {name: library.address(name) for name in _EXPORTS}
+
+
+@functools.cache
+def pool_address() -> int:
+    count = thread_count()
+    line = 8 * threads.LINE
+    # Never freed, for the same reason.
+    memory = _c_function("PyMem_RawCalloc", _POINTER, ctypes.c_size_t, ctypes.c_size_t)(
+        threads.FIRST_SEAT + (count + 1) * threads.LINE, 8
+    )
+    address: int = memory + -memory % line
+    words = ctypes.cast(address, ctypes.POINTER(ctypes.c_uint64))
+    words[threads.THREAD_COUNT] = count
+    serve = pool_functions()[threads.SERVE[1:]]
+    for number in range(1, count):
+        # Python's locks and threads, since they exist wherever Python does.
+        lock = _c_function("PyThread_allocate_lock", _POINTER)()
+        _c_function("PyThread_acquire_lock", ctypes.c_int, _POINTER, ctypes.c_int)(lock, 1)
+        seat = threads.FIRST_SEAT + number * threads.LINE
+        words[seat + threads.SEAT_LOCK] = lock
+        words[seat + threads.SEAT_POOL] = address
+        words[seat + threads.SEAT_NUMBER] = number
+        # If a thread cannot start, the others take its work.
+        start = _c_function("PyThread_start_new_thread", ctypes.c_ulong, _POINTER, _POINTER)
+        start(serve, address + 8 * seat)
+    return address
+
+
+def thread_count() -> int:
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    limit = os.environ.get("NETRT_NUM_THREADS") or str(cores)
+    if not limit.isdecimal() or int(limit) < 1:
+        raise Error(f"expected a positive number in NETRT_NUM_THREADS, got {limit!r}")
+    return min(cores, int(limit))
+
+
+def _c_function(name: str, result: type, *parameters: type) -> "ctypes._CFunctionType":
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+if hasattr(os, "register_at_fork"):  # threads do not survive a fork
+    os.register_at_fork(after_in_child=pool_address.cache_clear)

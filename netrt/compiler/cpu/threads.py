@@ -1,0 +1,185 @@
+"""The code of the thread pool: a parallel `for` that is cheap enough to use in every step.
+
+The caller cuts a kernel's units into pieces and deals each thread a run of them. A thread does its
+own first, so that from step to step the same weights meet the same cache, and then any that are
+left. So the caller never waits for a thread that has not started: it takes that work itself. Which
+thread does a piece has no effect on the result.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from netrt.compiler.cpu.assembly import BOOL, I32, I64, POINTER, Function, Module, Value, Variable
+from netrt.compiler.cpu.target import Target
+
+__all__: list[str] = []
+
+ENTER, LEAVE, PARALLEL, SERVE = "@pool_enter", "@pool_leave", "@pool_parallel", "@pool_serve"
+
+# The pool is an array of 64-bit words. Words that different threads write are a line apart.
+LINE = 16
+THREAD_COUNT = 0
+_OWNED = LINE
+_KERNEL, _FRAME, _UNITS, _PIECES = range(2 * LINE, 2 * LINE + 4)
+_UNFINISHED = 3 * LINE
+FIRST_SEAT = 4 * LINE
+# Each thread has a seat, one line long. A run of pieces is `next + (end << 32)`.
+_RUN, _ASLEEP, SEAT_LOCK, SEAT_POOL, SEAT_NUMBER = range(5)
+
+_WORTH_SHARING_CYCLES = 6_000
+_PIECE_CYCLES = 100_000
+_MOST_PIECES_PER_THREAD = 32
+_SPINS_BEFORE_SLEEP = 5_000
+_FLUSH_TO_ZERO = 1 << 15
+
+
+def call_kernel(pool: Value, kernel: str, frame: Value, units: Value, cycles: Value) -> None:
+    """Run all units of a kernel: in the pool if there is one and that pays, else right here."""
+    function = pool.function
+    shared = (
+        (cycles > _WORTH_SHARING_CYCLES)
+        & (units > 1)
+        & pool.convert("ptrtoint", np.int64).differs(0)
+    )
+    with function.when(shared):
+        function.call_void(PARALLEL, pool, Value(function, POINTER, kernel), frame, units, cycles)
+    with function.when(~shared):
+        function.call_void(kernel, frame, units.like(0), units)
+
+
+@contextmanager
+def flushing_subnormals(function: Function, target: Target) -> Iterator[None]:
+    """Gradients decay into subnormal numbers, on which x86 is a hundred times slower."""
+    if not target.is_x86:
+        yield
+        return
+    before, during = function.allocate(I32), function.allocate(I32)
+    function.call_void("@llvm.x86.sse.stmxcsr", before)
+    during.store(before.load(I32) | _FLUSH_TO_ZERO)
+    function.call_void("@llvm.x86.sse.ldmxcsr", during)
+    yield
+    function.call_void("@llvm.x86.sse.ldmxcsr", before)
+
+
+def emit_pool(target: Target) -> str:
+    module = Module()
+    work = _emit_work(module)
+    _emit_enter_and_leave(module)
+    _emit_parallel(module, work, target)
+    _emit_serve(module, work, target)
+    return module.text()
+
+
+def _emit_enter_and_leave(module: Module) -> None:
+    """One call at a time owns the pool. Another gets null from `enter`, and works alone."""
+    enter = Function(module, [POINTER])
+    (pool,) = enter.parameters
+    alone = _word(pool, THREAD_COUNT).load(I64).equals(1)
+    granted = Variable(enter.constant(BOOL, False))
+    with enter.when(~alone):
+        granted.set(_atomic("xchg", _word(pool, _OWNED), 1).equals(0))
+    module.export(ENTER, enter, granted.get().select(pool, Value(enter, POINTER, "null")))
+
+    leave = Function(module, [POINTER])
+    (pool,) = leave.parameters
+    with leave.when(pool.convert("ptrtoint", np.int64).differs(0)):
+        _atomic("xchg", _word(pool, _OWNED), 0)
+    module.export(LEAVE, leave)
+
+
+def _emit_work(module: Module) -> str:
+    """`work(pool, number)` does pieces until none is left."""
+    function = Function(module, [POINTER, I64])
+    pool, number = function.parameters
+    threads = _word(pool, THREAD_COUNT).load(I64)
+    with function.count(0, threads) as distance, function.forever() as emptied:
+        slot = _word(_seat(pool, (number + distance) % threads), _RUN)
+        run = _read(slot)
+        function.jump_if(_is_empty(run), emptied)
+        attempt = function.write(I64, f"cmpxchg {slot}, {run}, {run + 1} seq_cst seq_cst")
+        with function.when(function.write(BOOL, f"extractvalue {{i64, i1}} {attempt.name}, 1")):
+            # Only now is the job read: it cannot end, or be replaced, before this piece is done.
+            piece = run & 0xFFFFFFFF
+            units, pieces = (_word(pool, word).load(I64) for word in (_UNITS, _PIECES))
+            kernel, frame = (_word(pool, word).load(POINTER) for word in (_KERNEL, _FRAME))
+            function.call_void(
+                kernel.name, frame, piece * units / pieces, (piece + 1) * units / pieces
+            )
+            _atomic("sub", _word(pool, _UNFINISHED), 1)
+    return module.define(function)
+
+
+def _emit_parallel(module: Module, work: str, target: Target) -> None:
+    function = Function(module, [POINTER, POINTER, POINTER, I64, I64])
+    pool, kernel, frame, units, cycles = function.parameters
+    threads = _word(pool, THREAD_COUNT).load(I64).at_most(cycles / (_WORTH_SHARING_CYCLES // 2))
+    each = (cycles / threads / _PIECE_CYCLES).at_least(1).at_most(_MOST_PIECES_PER_THREAD)
+    pieces = (each * threads).at_most(units)
+    threads = threads.at_most(pieces)
+    job = {_KERNEL: kernel, _FRAME: frame, _UNITS: units, _PIECES: pieces, _UNFINISHED: pieces}
+    for word, value in job.items():
+        _word(pool, word).store(value)
+    with function.count(0, threads) as number:
+        seat = _seat(pool, number)
+        first, end = number * pieces / threads, (number + 1) * pieces / threads
+        _atomic("xchg", _word(seat, _RUN), first + (end << 32))
+        asleep = _word(seat, _ASLEEP)
+        with function.when(_read(asleep) > 0), function.when(_atomic("xchg", asleep, 0) > 0):
+            function.call_void("@PyThread_release_lock", _word(seat, SEAT_LOCK).load(POINTER))
+    function.call_void(work, pool, units.like(0))
+    with function.forever() as finished:
+        function.jump_if(_read(_word(pool, _UNFINISHED)).equals(0), finished)
+        _pause(function, target)
+    module.export(PARALLEL, function)
+
+
+def _emit_serve(module: Module, work: str, target: Target) -> None:
+    """A worker's life: it spins for a moment after each job, and then sleeps on its lock."""
+    function = Function(module, [POINTER])
+    (seat,) = function.parameters
+    pool, lock = (_word(seat, word).load(POINTER) for word in (SEAT_POOL, SEAT_LOCK))
+    run, asleep = _word(seat, _RUN), _word(seat, _ASLEEP)
+    spins = Variable(function.constant(I64, 0))
+    with flushing_subnormals(function, target), function.forever():
+        with function.when(~_is_empty(_read(run))):
+            function.call_void(work, pool, _word(seat, SEAT_NUMBER).load(I64))
+            spins.set(0)
+        _pause(function, target)
+        spins.set(spins.get() + 1)
+        with function.when(spins.get() > _SPINS_BEFORE_SLEEP):
+            # A job posted just before this is missed, and the caller does it. Nothing hangs.
+            _atomic("xchg", asleep, 1)
+            function.call(I32, "@PyThread_acquire_lock", lock, function.constant(I32, 1))
+            spins.set(0)
+    module.export(SERVE, function)
+
+
+def _word(base: Value, index: int) -> Value:
+    return base.advanced(index, I64)
+
+
+def _seat(pool: Value, number: Value) -> Value:
+    return pool.advanced(number * LINE + FIRST_SEAT, I64)
+
+
+def _is_empty(run: Value) -> Value:
+    return (run & 0xFFFFFFFF) >= (run >> 32)
+
+
+def _read(word: Value) -> Value:
+    return word.function.write(I64, f"load atomic i64, {word} acquire, align 8")
+
+
+def _atomic(operation: str, word: Value, operand: Value | int) -> Value:
+    """Returns what the word held before."""
+    value = operand if isinstance(operand, Value) else word.function.constant(I64, operand)
+    return word.function.write(I64, f"atomicrmw {operation} {word}, {value} seq_cst")
+
+
+def _pause(function: Function, target: Target) -> None:
+    if target.is_x86:
+        function.call_void("@llvm.x86.sse2.pause")
+    elif target.triple.startswith(("aarch64", "arm64")):
+        function.call_void("@llvm.aarch64.isb", function.constant(I32, 15))

@@ -1,0 +1,113 @@
+"""exp, log, tanh and sigmoid on vectors of float32 or float64. LLVM would call libm for each lane.
+
+All are within a few units in the last place, and keep NaN and infinity.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from netrt.compiler.cpu.assembly import Value
+
+__all__: list[str] = []
+
+
+class _Format(NamedTuple):
+    integer: type
+    mantissa_bits: int
+    bias: int
+    # ln 2 in two parts. The first is short, so that its product with any exponent is exact.
+    ln2_high: float
+    ln2_low: float
+    exp_degree: int
+    log_terms: int
+
+
+_FORMATS = {
+    4: _Format(np.int32, 23, 127, 0.693359375, math.log(2) - 0.693359375, 7, 4),
+    8: _Format(np.int64, 52, 1023, 6.93147180369123816490e-01, 1.90821492927058770002e-10, 13, 10),
+}
+
+
+def exp(x: Value) -> Value:
+    form = _format(x)
+    underflow, overflow = -(form.bias + form.mantissa_bits + 2), form.bias + 2
+    exponent, fraction = _reduce(
+        x.at_least(underflow * math.log(2)).at_most(overflow * math.log(2))
+    )
+    # In two halves, since the whole power of two may be out of range while the result is not.
+    half = exponent >> 1
+    return (fraction + 1) * _power_of_two(half, x) * _power_of_two(exponent - half, x)
+
+
+def sigmoid(x: Value) -> Value:
+    form = _format(x)
+    # At the upper bound the power of two is infinity, and the result 0.
+    bounded = (-x).at_least(-2.0 * form.mantissa_bits).at_most((form.bias + 1) * math.log(2))
+    exponent, fraction = _reduce(bounded)
+    return x.like(1) / (fraction + 1).multiply_add(_power_of_two(exponent, x), 1)
+
+
+def tanh(x: Value) -> Value:
+    # tanh(x) = e / (e + 2) with e = exp(2x) - 1, which loses nothing near zero.
+    magnitude = x.intrinsic("fabs").at_most(_format(x).mantissa_bits / 2)
+    exponent, fraction = _reduce(magnitude + magnitude)
+    scale = _power_of_two(exponent, x)
+    e = fraction.multiply_add(scale, scale - 1)
+    return (e / (e + 2)).intrinsic("copysign", x)
+
+
+def log(x: Value) -> Value:
+    form, dtype = _format(x), x.type.dtype
+    subnormal = x < 2.0 ** (1 - form.bias)
+    normal = subnormal.select(x * 2.0**form.mantissa_bits, x)
+    # x = m * 2**exponent with m between sqrt(1/2) and sqrt(2).
+    bits = normal.convert("bitcast", form.integer)
+    exponent = (
+        bits - int(np.array(math.sqrt(0.5), dtype).view(form.integer))
+    ) >> form.mantissa_bits
+    f = (bits - (exponent << form.mantissa_bits)).convert("bitcast", dtype) - 1
+    n = subnormal.select(exponent - form.mantissa_bits, exponent).convert("sitofp", dtype)
+    # log(1 + f) = 2 atanh(s), and 2s = f - s*f, which keeps the leading term exact.
+    s = f / (f + 2)
+    square = s * s
+    series = square * _polynomial(square, [2 / (2 * k + 3) for k in range(form.log_terms)])
+    result = n.multiply_add(
+        form.ln2_high, n.multiply_add(form.ln2_low, s.multiply_add(series - f, f))
+    )
+    outside = x.equals(0).select(x.like(-math.inf), (x < 0).select(x.like(math.nan), x))
+    return ((x > 0) & (x < math.inf)).select(result, outside)
+
+
+def _format(x: Value) -> _Format:
+    return _FORMATS[x.type.dtype.itemsize]
+
+
+def _reduce(x: Value) -> tuple[Value, Value]:
+    """The integer n and the fraction f for which exp(x) = 2**n * (1 + f)."""
+    form = _format(x)
+    # Adding this number rounds to an integer, which then sits in the low bits.
+    shifter = 1.5 * 2.0**form.mantissa_bits
+    shifted = x.multiply_add(1 / math.log(2), shifter)
+    n = shifted - shifter
+    r = n.multiply_add(-form.ln2_low, n.multiply_add(-form.ln2_high, x))
+    taylor = [1 / math.factorial(k) for k in range(2, form.exp_degree + 1)]
+    exponent = shifted.convert("bitcast", form.integer) - x.like(shifter).convert(
+        "bitcast", form.integer
+    )
+    return exponent, (r * r).multiply_add(_polynomial(r, taylor), r)
+
+
+def _power_of_two(exponent: Value, like: Value) -> Value:
+    form = _format(like)
+    return ((exponent + form.bias) << form.mantissa_bits).convert("bitcast", like.type.dtype)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest power first."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.multiply_add(x, coefficient)
+    return result

@@ -1,0 +1,102 @@
+"""Buffers, and strided views of them. Reshapes, slices and the like end here, as arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from netrt.compiler.extents import Extent, Extents, divide, product, total
+from netrt.compiler.ir import DType
+
+__all__: list[str] = []
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A flat array. A "scalar" and an "iota" (whose element i is i) take no memory."""
+
+    kind: Literal["input", "constant", "temporary", "packed", "scalar", "iota"]
+    size: Extent
+    dtype: DType
+    source: Any = None  # an input's index, a constant's bytes or a scalar's value
+
+    @property
+    def in_memory(self) -> bool:
+        return self.kind not in ("scalar", "iota")
+
+
+@dataclass(frozen=True)
+class View:
+    """Element `index` is at `offset + sum(index * strides)`. The offset may name a loop's step."""
+
+    buffer: Buffer
+    offset: Extent
+    shape: Extents
+    strides: Extents
+
+    @classmethod
+    def whole(cls, buffer: Buffer, shape: Extents) -> View:
+        strides = tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(buffer, 0, shape, strides)
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    def transposed(self, axes: Sequence[int]) -> View:
+        shape, strides = (tuple(x[axis] for axis in axes) for x in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def broadcast(self, shape: Extents) -> View:
+        strides = (0 if old == 1 else s for old, s in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=shape, strides=tuple(strides))
+
+    def sliced(self, starts: Sequence[Extent], steps: Sequence[int], shape: Extents) -> View:
+        offset = self.offset + total(i * s for i, s in zip(starts, self.strides, strict=True))
+        strides = tuple(step * s for step, s in zip(steps, self.strides, strict=True))
+        return View(self.buffer, offset, shape, strides)
+
+    def row(self, index: Extent) -> View:
+        offset = self.offset + index * self.strides[0]
+        return View(self.buffer, offset, self.shape[1:], self.strides[1:])
+
+    def reshaped(self, shape: Extents) -> View | None:
+        """The same elements in the same order, if strides can say that."""
+        if 0 in shape:
+            return View.whole(self.buffer, shape)
+        runs: list[tuple[Extent, Extent]] = []  # evenly spaced elements: how many, how far apart
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if extent != 1:
+                if runs and runs[-1][1] == extent * stride:
+                    extent = extent * runs.pop()[0]
+                runs.append((extent, stride))
+        strides: list[Extent] = []
+        for extent in reversed(shape):
+            if extent == 1:
+                strides.append(0)
+                continue
+            count, stride = runs.pop()
+            if (rest := divide(count, extent)) is None:
+                return None
+            strides.append(stride)
+            if rest != 1:
+                runs.append((rest, stride * extent))
+        return View(self.buffer, self.offset, shape, tuple(reversed(strides)))
+
+
+def common_refinement(a: Extents, b: Extents) -> Extents | None:
+    """A shape that both become by splitting axes other than the last, if there is one."""
+    left, right = ([extent for extent in shape if extent != 1] for shape in (a, b))
+    if left[-1:] != right[-1:]:
+        return None
+    refined: list[Extent] = []
+    while left and right:
+        if divide(left[-1], right[-1]) is None:
+            left, right = right, left
+        if (rest := divide(left.pop(), right[-1])) is None:
+            return None
+        refined.append(right.pop())
+        if rest != 1:
+            left.append(rest)
+    return None if left or right else tuple(reversed(refined))

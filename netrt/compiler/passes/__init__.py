@@ -1,0 +1,27 @@
+"""The passes that every back end shares. Each is a plain function from a graph to a graph."""
+
+from collections.abc import Callable
+
+from netrt.compiler.ir import Graph
+from netrt.compiler.passes.loops import (
+    hoist_products,
+    shorten_histories,
+    sink_products,
+    sink_sums,
+)
+from netrt.compiler.passes.products import expand_thin_products, merge_products
+from netrt.compiler.passes.simplify import simplify
+
+__all__: list[str] = []
+
+Pass = Callable[[Graph], Graph]
+
+PASSES: list[Pass] = [
+    simplify,
+    hoist_products,
+    sink_sums,
+    sink_products,
+    expand_thin_products,
+    merge_products,
+    shorten_histories,
+]

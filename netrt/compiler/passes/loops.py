@@ -1,0 +1,175 @@
+"""Moving work out of loops. One large product beats a small one in every step."""
+
+import functools
+
+from netrt.compiler import build
+from netrt.compiler.ir import (
+    ELEMENTWISE,
+    REDUCTIONS,
+    Graph,
+    Loop,
+    Node,
+    replace,
+    rewrite,
+    users,
+    walk,
+    without_reshapes,
+)
+from netrt.compiler.passes.simplify import simplified, simplify
+
+__all__: list[str] = []
+
+_PLAIN_VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
+_BATCHABLE = ELEMENTWISE | set(REDUCTIONS) | _PLAIN_VIEWS | {"concat", "matmul", "take"}
+
+
+def hoist_products(graph: Graph) -> Graph:
+    """Multiply all steps' rows by a weight before the loop, where they need no carried value."""
+
+    @functools.cache
+    def known_ahead(node: Node) -> bool:
+        """Whether a value in a loop depends only on the step's number and on sequences."""
+        if node.op in ("step", "row"):
+            return node.op == "step" or node.inputs[1].loop is node.scope
+        if node.op == "take" and node.inputs[0].scope is node.scope:
+            return False
+        inner = [x for x in node.inputs if x.scope is node.scope]
+        return node.op in _BATCHABLE and all(map(known_ahead, inner))
+
+    def rule(node: Node) -> Node | None:
+        if not node.scope:
+            return None
+        ahead = known_ahead(node)  # asked of every node in order, so that it never recurses far
+        if not _is_weight_product(node):
+            return None
+        if ahead:
+            return build.row(_for_all_steps(node, node.scope), node.scope)
+        # Of [x, h] @ W, the part x @ W[:k] can still be done ahead.
+        joined, weight = without_reshapes(node.inputs[0]), node.inputs[1]
+        side_by_side = (
+            joined.op == "concat" and joined.shape[joined.attribute :] == weight.shape[:1]
+        )
+        if side_by_side and any(x.scope is node.scope and known_ahead(x) for x in joined.inputs):
+            return _product_by_parts(joined, node)
+        return None
+
+    return simplify(rewrite(graph, rule))
+
+
+def sink_sums(graph: Graph) -> Graph:
+    """Turn the sum over the steps of `a @ b`, a weight's gradient, into one product afterwards."""
+
+    def rule(node: Node) -> Node | None:
+        if node.op != "total":
+            return simplified(node)
+        run, x = node.inputs
+        if x.op == "add" and _has_product(x):
+            return x.with_inputs([build.total(run, term) for term in x.inputs])
+        if x.op == "matmul" and 1 not in x.shape[-2:] and {y.scope for y in x.inputs} == {run.loop}:
+            a, b = x.inputs
+            left = _swap_last_axes(_steps_as_rows(build.stack(run, _swap_last_axes(a))))
+            return build.matmul(left, _steps_as_rows(build.stack(run, b)))
+        return simplified(node)
+
+    return rewrite(graph, rule)
+
+
+def sink_products(graph: Graph) -> Graph:
+    """Multiply by a weight after the loop, where no later step needs the result."""
+    needed = {
+        node
+        for run in walk(graph)
+        if run.op == "loop"
+        for node in walk(run.inputs)
+        if node.scope is run.loop
+    }
+
+    def rule(original: Node, node: Node) -> Node | None:
+        if node.op != "stack" or original.inputs[1] in needed:
+            return None
+        run, x = node.inputs
+        if not _is_weight_product(x):
+            return None
+        rows = _steps_as_rows(build.stack(run, x.inputs[0]))
+        return build.reshape(build.matmul(rows, x.inputs[1]), node.shape)
+
+    return simplify(replace(graph, rule))
+
+
+def shorten_histories(graph: Graph) -> Graph:
+    """Keep no history of a carried value when only its last row is read."""
+    readers = users(graph)
+
+    def is_last_row(node: Node | None, history: Node) -> bool:
+        last = 0 if history.loop.reverse else history.loop.steps
+        return node is not None and node.key() == build.slice_along(history, 0, last, 1).key()
+
+    def rule(original: Node, node: Node) -> Node | None:
+        if node.op != "slice" or (history := original.inputs[0]).op != "history":
+            return None
+        if not all(is_last_row(reader, history) for reader in readers[history]):
+            return None
+        return build.reshape(build.final(node.inputs[0].inputs[0], history.attribute), node.shape)
+
+    return simplify(replace(graph, rule))
+
+
+def _is_weight_product(node: Node) -> bool:
+    """A product in a loop of rows and a matrix from outside it."""
+    return node.op == "matmul" and len(node.shape) == 2 and node.inputs[1].scope is not node.scope
+
+
+def _has_product(node: Node) -> bool:
+    node = without_reshapes(node)
+    return node.op == "matmul" or (node.op == "add" and any(map(_has_product, node.inputs)))
+
+
+def _product_by_parts(joined: Node, product: Node) -> Node:
+    terms, start = [], 0
+    for part in joined.inputs:
+        width = part.shape[joined.attribute]
+        rows = build.reshape(part, (product.shape[0], width))
+        terms.append(build.matmul(rows, build.slice_along(product.inputs[1], 0, start, width)))
+        start += width
+    return functools.reduce(functools.partial(build.elementwise, "add"), terms)
+
+
+def _for_all_steps(root: Node, loop: Loop) -> Node:
+    """`root` of every step, computed without the loop."""
+    stacked: dict[Node, Node] = {}
+
+    def of(x: Node) -> Node:
+        return stacked[x] if x.scope is loop else build.broadcast(x, (loop.steps, *x.shape))
+
+    for node in (node for node in walk([root]) if node.scope is loop):
+        shape, inputs = (loop.steps, *node.shape), node.inputs
+        if node.op == "step":
+            stacked[node] = build.iota(loop.steps, node.dtype)
+        elif node.op == "row":
+            stacked[node] = inputs[0]
+        elif node.op in _PLAIN_VIEWS:
+            stacked[node] = build.view_with_leading_axis(node, of(inputs[0]))
+        elif node.op == "concat":
+            stacked[node] = build.concat([of(x) for x in inputs], node.attribute + 1)
+        elif node.op == "take":
+            indices = build.reshape(of(inputs[1]), (loop.steps * inputs[1].size,))
+            stacked[node] = build.reshape(build.take(inputs[0], indices), shape)
+        elif _is_weight_product(node):
+            stacked[node] = build.reshape(
+                build.matmul(_steps_as_rows(of(inputs[0])), inputs[1]), shape
+            )
+        else:
+            stacked[node] = Node(node.op, [of(x) for x in inputs], shape, node.dtype)
+    return stacked[root]
+
+
+def _steps_as_rows(x: Node) -> Node:
+    """`[T, ..., R, C]` as `[..., T * R, C]`."""
+    steps, *batch, rows, columns = x.shape
+    order = [*range(1, len(batch) + 1), 0, len(batch) + 1, len(batch) + 2]
+    return build.reshape(build.transpose(x, order), (*batch, steps * rows, columns))
+
+
+def _swap_last_axes(x: Node) -> Node:
+    ndim = len(x.shape)
+    return build.transpose(x, [*range(ndim - 2), ndim - 1, ndim - 2])

@@ -1,0 +1,58 @@
+"""Giving matrix products the shapes that a tiled kernel is good at."""
+
+from netrt.compiler import build
+from netrt.compiler.extents import Extent
+from netrt.compiler.ir import VIEWS, Graph, Node, replace, rewrite, walk
+from netrt.compiler.passes.simplify import simplified, simplify
+
+__all__: list[str] = []
+
+
+def expand_thin_products(graph: Graph) -> Graph:
+    """Write a product that reuses no operand as a multiplication and a sum, which can be fused."""
+
+    def rule(node: Node) -> Node | None:
+        if node.op != "matmul":
+            return simplified(node)
+        a, b = node.inputs
+        *batch, rows, depth = a.shape
+        columns = b.shape[-1]
+        single_use = rows == 1 and (bool(batch) or b.scope is not None)
+        if 1 not in (depth, columns) and not single_use and node.dtype.kind == "f":
+            return simplified(node)
+        shape = (*batch, rows, depth, columns)
+        left = build.broadcast(build.reshape(a, (*a.shape, 1)), shape)
+        right = build.broadcast(build.reshape(b, (*batch, 1, depth, columns)), shape)
+        times, plus = ("and", "max") if node.dtype.kind == "b" else ("mul", "sum")
+        summed = build.reduce(plus, build.elementwise(times, left, right), [len(batch) + 1])
+        return build.reshape(summed, node.shape)
+
+    return rewrite(graph, rule)
+
+
+def merge_products(graph: Graph) -> Graph:
+    """In a loop, multiply one operand by several weights at once: `a @ [W1, W2, ...]`."""
+    groups: dict[Node, list[Node]] = {}
+    for node in walk(graph):
+        if node.op == "matmul" and node.scope and is_given(node.inputs[1]):
+            groups.setdefault(node.inputs[0], []).append(node.inputs[1])
+
+    def rule(original: Node, node: Node) -> Node | None:
+        weights = groups.get(original.inputs[0], []) if node.op == "matmul" else []
+        if len(weights) < 2 or original.inputs[1] not in weights:
+            return None
+        axis = len(node.shape) - 1
+        start: Extent = 0
+        for weight in weights[: weights.index(original.inputs[1])]:
+            start = start + weight.shape[axis]
+        merged = build.matmul(node.inputs[0], build.concat(weights, axis))
+        return build.slice_along(merged, axis, start, node.shape[axis])
+
+    return simplify(replace(graph, rule))
+
+
+def is_given(node: Node) -> bool:
+    """Whether a value only rearranges the graph's inputs and constants, as a weight does."""
+    if node.op in ("input", "constant", "scalar"):
+        return True
+    return (node.op in VIEWS or node.op in ("concat", "cast")) and all(map(is_given, node.inputs))

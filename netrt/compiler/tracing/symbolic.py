@@ -1,0 +1,147 @@
+"""Extents that pass for ints while array code is traced, and what that code assumed about them."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from netrt.compiler import extents
+from netrt.compiler.extents import Extent, Polynomial, surely_at_least
+
+__all__: list[str] = []
+
+
+class Assumptions:
+    """Each symbol's value in the example being traced, and the facts that the trace relied on."""
+
+    def __init__(self, examples: dict[str, int]) -> None:
+        self.examples = dict(examples)
+        self._names = (name for n in itertools.count() if (name := f"s{n}") not in examples)
+        self.zero: dict[Polynomial, None] = {}
+        self.nonzero: dict[Polynomial, None] = {}
+        self.nonnegative: dict[Polynomial, None] = {}
+        self.pinned: set[str] = set()  # symbols whose very value was used
+
+    def new_symbol(self, example: int) -> Polynomial:
+        name = next(self._names)
+        self.examples[name] = example
+        return extents.symbol(name)
+
+    def example(self, extent: Extent) -> int:
+        return extents.evaluate(extent, self.examples)
+
+    def pin(self, extent: Extent) -> int:
+        self.pinned.update(extents.symbols_of(extent))
+        return self.example(extent)
+
+    def is_zero(self, extent: Extent) -> bool:
+        zero = self.example(extent) == 0
+        if isinstance(extent, Polynomial):
+            (self.zero if zero else self.nonzero)[extent] = None
+        return zero
+
+    def is_nonnegative(self, extent: Extent) -> bool:
+        nonnegative = self.example(extent) >= 0
+        fact = extent if nonnegative else -extent - 1
+        if isinstance(fact, Polynomial):
+            self.nonnegative[fact] = None
+        return nonnegative
+
+    def quotient(self, dividend: Extent, divisor: Extent) -> Extent:
+        """Floor division."""
+        if (exact := extents.divide(dividend, divisor)) is not None:
+            return exact
+        whole, rest = divmod(self.example(dividend), self.example(divisor))
+        if rest:
+            return self.pin(dividend) // self.pin(divisor)
+        # Exact for the example only: perhaps for all inputs, once other facts are known.
+        quotient = self.new_symbol(whole)
+        self.is_zero(quotient * divisor - dividend)
+        return quotient
+
+    def conditions(self) -> tuple[list[Polynomial], list[Polynomial]]:
+        """What must be checked for other inputs: the nonzero and the nonnegative extents."""
+        nonzero = [x for x in self.nonzero if not (surely_at_least(x, 1) or surely_at_least(-1, x))]
+        return nonzero, [x for x in self.nonnegative if not surely_at_least(x, 0)]
+
+    def wrap(self, extent: Extent) -> Any:
+        return SymbolicInt(extent, self) if isinstance(extent, Polynomial) else extent
+
+
+def unwrap(value: Any) -> Extent:
+    return value.extent if isinstance(value, SymbolicInt) else operator.index(value)
+
+
+def unwrap_all(values: Iterable[Any]) -> tuple[Extent, ...]:
+    return tuple(map(unwrap, values))
+
+
+def _method(
+    on_extents: Callable[[Assumptions, Extent, Extent], Any], on_numbers: Callable[[Any, Any], Any]
+) -> Callable[[SymbolicInt, Any], Any]:
+    def method(self: SymbolicInt, other: Any) -> Any:
+        if isinstance(other, float):
+            return on_numbers(int(self), other)
+        if not hasattr(other, "__index__"):
+            return NotImplemented
+        return self.assumptions.wrap(on_extents(self.assumptions, self.extent, unwrap(other)))
+
+    return method
+
+
+class SymbolicInt:
+    """Compares as its example does, and leaves a note that it was asked."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, extent: Polynomial, assumptions: Assumptions) -> None:
+        self.extent, self.assumptions = extent, assumptions
+
+    __add__ = __radd__ = _method(lambda _, a, b: a + b, operator.add)
+    __mul__ = __rmul__ = _method(lambda _, a, b: a * b, operator.mul)
+    __sub__ = _method(lambda _, a, b: a - b, operator.sub)
+    __rsub__ = _method(lambda _, a, b: b - a, lambda a, b: b - a)
+    __floordiv__ = _method(lambda facts, a, b: facts.quotient(a, b), operator.floordiv)
+    __rfloordiv__ = _method(lambda facts, a, b: facts.quotient(b, a), lambda a, b: b // a)
+    __truediv__ = _method(lambda facts, a, b: facts.pin(a) / facts.pin(b), operator.truediv)
+    __rtruediv__ = _method(lambda facts, a, b: facts.pin(b) / facts.pin(a), lambda a, b: b / a)
+    __pow__ = _method(lambda facts, a, b: facts.pin(a) ** facts.pin(b), operator.pow)
+    __eq__ = _method(lambda facts, a, b: facts.is_zero(a - b), operator.eq)
+    __ne__ = _method(lambda facts, a, b: not facts.is_zero(a - b), operator.ne)
+    __ge__ = _method(lambda facts, a, b: facts.is_nonnegative(a - b), operator.ge)
+    __le__ = _method(lambda facts, a, b: facts.is_nonnegative(b - a), operator.le)
+    __gt__ = _method(lambda facts, a, b: facts.is_nonnegative(a - b - 1), operator.gt)
+    __lt__ = _method(lambda facts, a, b: facts.is_nonnegative(b - a - 1), operator.lt)
+
+    def __mod__(self, other: Any) -> Any:
+        if not hasattr(other, "__index__"):
+            return NotImplemented
+        whole = self // other * other
+        return 0 if self == whole else self - whole
+
+    def __rmod__(self, other: Any) -> Any:
+        return other % int(self)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __index__(self) -> int:
+        return self.assumptions.pin(self.extent)
+
+    def __hash__(self) -> int:
+        return hash(int(self))
+
+    def __repr__(self) -> str:
+        # Messages are formatted before anyone knows that they are needed; that pins nothing.
+        return str(self.assumptions.example(self.extent))

@@ -1,0 +1,189 @@
+"""A run of operators that is compiled as a whole, and the decision of when to compile it.
+
+That decision depends on shapes and on the count of runs, never on a clock, so equal programs give
+equal bits.
+"""
+
+import logging
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from netrt.errors import Error
+from netrt.operators.bundle import flatten, is_array, layout_of
+from netrt.operators.definition import free_blobs
+from netrt.operators.random import RandomKey
+from netrt.runtime.blobs import BlobStore
+from netrt.runtime.calls import Call
+from netrt.runtime.interpreter import interpret
+
+if TYPE_CHECKING:
+    from netrt.runtime.variant import Runner, Variant
+
+__all__: list[str] = []
+
+_LOG = logging.getLogger("netrt.runtime")
+
+_MOST_VARIANTS = 16
+_MOST_RUNNERS = 512
+_VALUES_BEFORE_SYMBOLIC = 3  # the code is specialised on an extent until it has had so many
+
+# Rough microseconds. Compiling pays once interpreting has cost as much as compiling would.
+_COMPILE_BASE, _COMPILE_PER_CALL = 100_000, 10_000
+_INTERPRET_PER_CALL, _INTERPRET_PER_ELEMENT = 25, 0.002
+
+
+class Interpreted:
+    """Operators that are never compiled."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self.calls = calls
+
+    def run(self, blobs: BlobStore, key: RandomKey | None) -> None:
+        with np.errstate(all="ignore"):
+            for call in self.calls:
+                interpret([call], blobs, key)
+                if not call.record.updates:
+                    blobs.note_written(call.outputs)
+
+
+class Compilable:
+    """With `eager` it compiles at the first run, and a loop that cannot be compiled is an error."""
+
+    def __init__(self, calls: Sequence[Call], eager: bool) -> None:
+        self.calls, self._eager = calls, eager
+        self._free = free_blobs(call.op for call in calls)
+        self._reads: list[str] = []  # those of the free blobs that existed when last looked for
+        self._outputs = list(dict.fromkeys(name for call in calls for name in call.outputs))
+        self._random = any(call.random for call in calls)
+        self._variants: list[Variant] = []
+        self._runners: dict[Hashable, Runner] = {}
+        self._extents: dict[tuple[Hashable, int], set[int]] = {}
+        self._effort = 0.0
+        self._parts: list[Interpreted | Compilable] = []  # once one call has proved untraceable
+
+    def run(self, blobs: BlobStore, key: RandomKey | None) -> None:
+        if self._parts:
+            for part in self._parts:
+                part.run(blobs, key)
+            return
+        try:
+            values = [blobs[name] for name in self._reads]
+        except KeyError:
+            values = []
+        if self._random and key:
+            values += key
+        runner = self._runners.get(_shapes(values))
+        results = (runner and runner(values)) or self._run_slowly(blobs, key)
+        if results:
+            blobs.update(zip(self._outputs, results, strict=True))
+            blobs.note_written(self._outputs)
+
+    def _run_slowly(self, blobs: BlobStore, key: RandomKey | None) -> list[Any] | None:
+        """Returns the outputs, or stores them itself."""
+        reads = [name for name in self._free if name in blobs]
+        if reads != self._reads:
+            self._reads, self._runners = reads, {}
+        values: dict[str | int, Any] = {name: blobs[name] for name in reads}
+        values.update(enumerate(key if self._random and key else ()))
+        self._note_extents(values)
+        runner = next(filter(None, (variant.runner(values) for variant in self._variants)), None)
+        if runner is None:
+            if not self._eager and self._interpret_while_cheaper(blobs, key):
+                return None
+            runner = self._compile(values, blobs, key)
+            if runner is None:
+                self.run(blobs, key)
+                return None
+        if len(self._runners) >= _MOST_RUNNERS:
+            self._runners = {}
+        self._runners[_shapes(list(values.values()))] = runner
+        if results := runner(list(values.values())):
+            return results
+        Interpreted(self.calls).run(blobs, key)  # which raises, and says what check failed
+        return None
+
+    def _interpret_while_cheaper(self, blobs: BlobStore, key: RandomKey | None) -> bool:
+        """Gives up, having changed nothing, at the call that makes compiling pay."""
+        price = _COMPILE_BASE + _COMPILE_PER_CALL * sum(len(list(c.walk())) for c in self.calls)
+        draft = BlobStore(blobs)
+        try:
+            for call in self.calls:
+                self._effort += _interpreting_effort(call, draft)
+                if self._effort > price:
+                    self._effort = 0
+                    draft.clear()
+                    return False
+                Interpreted([call]).run(draft, key)
+        finally:
+            blobs.update(draft.items())
+        return True
+
+    def _compile(
+        self, values: dict[str | int, Any], blobs: BlobStore, key: RandomKey | None
+    ) -> "Runner | None":
+        """Returns None if instead it has split this region around a call that does not trace."""
+        from netrt.runtime.variant import TraceFailure, Variant  # loads LLVM
+
+        varying = {
+            axis for axis, seen in self._extents.items() if len(seen) >= _VALUES_BEFORE_SYMBOLIC
+        }
+        try:
+            variant = Variant(self.calls, self._outputs, values, varying)
+        except TraceFailure as failure:
+            call, reason = failure.call, str(failure)
+        else:
+            _LOG.info("compiled %d operators, up to %r", len(self.calls), self._outputs[-1:])
+            self._variants = [*self._variants[1 - _MOST_VARIANTS :], variant]
+            self._runners = {}  # some may hold a variant that was just dropped
+            return variant.runner(values)
+        at = self.calls.index(call)
+        Interpreted(self.calls[: at + 1]).run(
+            BlobStore(blobs), key
+        )  # raises if the input is at fault
+        before, after = (
+            Compilable(c, self._eager) for c in (self.calls[:at], self.calls[at + 1 :])
+        )
+        parts: list[Interpreted | Compilable] = [
+            before,
+            uncompiled(call, reason, self._eager),
+            after,
+        ]
+        self._parts = [part for part in parts if part.calls]
+        return None
+
+    def _note_extents(self, values: dict[str | int, Any]) -> None:
+        for name, value in values.items():
+            for place, array in enumerate(flatten([value])):
+                for axis, extent in enumerate(array.shape):
+                    seen = self._extents.setdefault(((name, place), axis), set())
+                    if len(seen) < _VALUES_BEFORE_SYMBOLIC:
+                        seen.add(extent)
+
+
+def uncompiled(call: Call, reason: str, loops_must_compile: bool) -> Interpreted:
+    message = (
+        f"{call.op.type} -> {', '.join(map(repr, call.outputs[:1]))} is not compiled: {reason}"
+    )
+    if call.record.loops and loops_must_compile:
+        raise Error(f"{message} (NETRT_JIT=auto would interpret it)")
+    _LOG.info("%s", message)
+    return Interpreted([call])
+
+
+def _shapes(values: list[Any]) -> Hashable:
+    return tuple([(x.shape, x.dtype) if type(x) is np.ndarray else _opaque(x) for x in values])
+
+
+def _opaque(value: object) -> Hashable:
+    return layout_of(value), tuple((type(x), x.shape, x.dtype) for x in flatten([value]))
+
+
+def _interpreting_effort(call: Call, blobs: BlobStore) -> float:
+    first = blobs[call.inputs[0]] if call.inputs and call.inputs[0] in blobs else None
+    if first is None or not is_array(first):
+        return _INTERPRET_PER_CALL
+    steps = len(first) if call.record.loops and first.ndim else 1
+    count = len(list(call.walk()))
+    return float(count * (steps * _INTERPRET_PER_CALL + first.size * _INTERPRET_PER_ELEMENT))

@@ -1,0 +1,131 @@
+"""Some operators as compiled code, for inputs like those that they were traced with."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from netrt.compiler.cpu.executable import Instance
+from netrt.compiler.cpu.target import host
+from netrt.compiler.pipeline import compile_graph
+from netrt.compiler.tracing.trace import Axis, NewInput, trace
+from netrt.compiler.tracing.traced import Traced
+from netrt.compiler.tracing.tracer import Tracer
+from netrt.devices import Arrays
+from netrt.errors import Error
+from netrt.operators.bundle import Bundle, emptied, flatten, is_array, layout_of, unflatten
+from netrt.operators.random import RandomKey
+from netrt.runtime.calls import Call
+from netrt.runtime.interpreter import interpret
+
+__all__: list[str] = []
+
+# From the values of a region's reads to those of its outputs; None if the interpreter must decide.
+Runner = Callable[[list[Any]], list[Any] | None]
+
+
+class TraceFailure(Exception):
+    """One call did not trace. Either its inputs are wrong, or it can only be interpreted."""
+
+    def __init__(self, call: Call, reason: str) -> None:
+        super().__init__(reason)
+        self.call = call
+
+
+class Variant:
+    """`values` has the blobs that the calls may read, and the random key's parts as 0 and 1.
+
+    An input of the graph is labelled with a name in `values` and its place in that value's arrays.
+    """
+
+    def __init__(
+        self,
+        calls: Sequence[Call],
+        outputs: Sequence[str],
+        values: Mapping[str | int, Any],
+        varying: Collection[Axis],
+    ) -> None:
+        self._shells: list[Any] = []
+        self._layouts: dict[str | int, object] = {}
+
+        def traced_calls(tracer: Tracer, new_input: NewInput) -> list[Traced]:
+            blobs = _TracedBlobs(values, new_input)
+            key = RandomKey(blobs[0], blobs[1]) if 0 in values else None
+            for call in calls:
+                try:
+                    interpret([call], blobs, key, cast(Arrays, tracer))
+                    _check_traced(call, [blobs[name] for name in call.outputs])
+                except Error as error:
+                    raise TraceFailure(call, str(error)) from error
+            results = [blobs[name] for name in outputs]
+            self._shells = [x if isinstance(x, Bundle) else None for x in emptied(results)]
+            self._layouts = {name: layout_of(values[name]) for name in blobs.read}
+            return cast(list[Traced], flatten(results))
+
+        graph, self._signature = trace(traced_calls, varying)
+        self._executable = compile_graph(graph, self._signature, host())
+        self._idle: list[Instance] = []
+
+    def runner(self, values: Mapping[str | int, Any]) -> Runner | None:
+        """The code, set up for values of just these shapes, if it is right for them."""
+        if any(
+            name not in values or layout_of(values[name]) != x for name, x in self._layouts.items()
+        ):
+            return None
+        labels = [(name, place) for name in values for place in range(len(flatten([values[name]])))]
+        picks = [labels.index(cast(Any, label)) for label in self._signature.labels]
+        plain = all(map(is_array, values.values()))
+        example: list[Any] = flatten(list(values.values()))
+        symbols = self._signature.match([example[index] for index in picks])
+        if symbols is None or not self._has_traced_values([example[index] for index in picks]):
+            return None
+        binding = self._executable.bind(symbols)
+
+        def run(given: list[Any]) -> list[Any] | None:
+            arrays: list[Any] = given if plain else flatten(given)
+            inputs = [arrays[index] for index in picks]
+            if self._signature.values and not self._has_traced_values(inputs):
+                return None
+            try:
+                instance = self._idle.pop()
+            except IndexError:
+                instance = Instance(self._executable)
+            results: list[Any] = instance.run(binding, inputs)
+            self._idle.append(instance)
+            if results.pop():  # a check failed
+                return None
+            stream = iter(results)
+            return [next(stream) if x is None else x.with_arrays(stream) for x in self._shells]
+
+        return run
+
+    def _has_traced_values(self, inputs: Sequence[Any]) -> bool:
+        return all(np.array_equal(inputs[i], value) for i, value in self._signature.values.items())
+
+
+class _TracedBlobs(dict[Any, Any]):
+    """A blob becomes an input of the graph when it is first read."""
+
+    def __init__(self, values: Mapping[str | int, Any], new_input: NewInput) -> None:
+        self._values, self._new_input = values, new_input
+        self.read: list[str | int] = []
+
+    def __missing__(self, name: str | int) -> Any:
+        value = self._values[name]
+        arrays: list[Any] = flatten([value])
+        if any(type(array) is not np.ndarray for array in arrays):
+            raise Error(f"the blob {name!r} is not in host memory")
+        inputs: list[Any] = [self._new_input((name, i), array) for i, array in enumerate(arrays)]
+        # Code may not depend on what an opaque blob holds, so it does not get to see that.
+        self[name] = unflatten([value], iter(inputs))[0] if arrays or value is None else object()
+        self.read.append(name)
+        return self[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._values
+
+
+def _check_traced(call: Call, outputs: list[Any]) -> None:
+    for value in outputs:
+        if not isinstance(value, Bundle | Traced):
+            raise Error(f"{call.op.type} gives a {type(value).__name__} that xp did not make")
