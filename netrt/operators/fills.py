@@ -26,11 +26,13 @@ class Target:
     With `input_as_shape` that input holds the extents instead.
     """
 
-    shape: tuple[int, ...] = ()
+    shape: int | tuple[int, ...] = ()
     extra_shape: tuple[int, ...] = ()
     input_as_shape: bool = False
 
     def extents(self, xp: Arrays, like: Array | None) -> Shape:
+        if isinstance(self.shape, int):
+            raise Error(f"expected a list as the argument `shape`, got {self.shape}")
         if like is None:
             if self.extra_shape or self.input_as_shape:
                 raise Error("expected an input along with `extra_shape` or `input_as_shape`")

@@ -148,6 +148,8 @@ def _register_at_end(name: str, reduction: _Reduction, front: bool) -> None:
         return reduction.forward(xp, span, x).reshape(span.dropped)
 
     def backward(xp: Arrays, dy: Array, x: Array, *rest: Array, num_reduce_dim: int = 1) -> Array:
+        if not results and x.ndim == 1 and x.dtype == np.int64 and dy.dtype != np.int64:
+            x = xp.broadcast_to(xp.full((), 0, dy.dtype), xp.to_extents(x))  # older nets: X's shape
         span = _at_end(xp, x, front, num_reduce_dim, rest[-1] if len(rest) > results else None)
         return reduction.backward(xp, span, dy, x, *rest[:results])
 

@@ -61,6 +61,8 @@ class Schedule:
     multiplier: float = 0.5
     multiplier_1: float = 1.0
     multiplier_2: float = 1.0
+    num_iter_1: int = 0
+    num_iter_2: int = 0
     active_first: bool = True
     active_period: int = -1
     inactive_period: int = -1
@@ -99,6 +101,14 @@ def _hill(xp: Arrays, i: Array, s: Schedule) -> Array:
     return xp.where(i < s.num_iter, _ramp(xp, i, s.start_multiplier, s.num_iter), descent)
 
 
+def _slope(xp: Arrays, i: Array, s: Schedule) -> Array:
+    if not s.positive("num_iter_1") < s.num_iter_2:
+        raise Error(f"expected num_iter_1 < num_iter_2, got {s.num_iter_1} and {s.num_iter_2}")
+    progress = (i - s.num_iter_1) / (s.num_iter_2 - s.num_iter_1)
+    line = s.multiplier_1 + (s.multiplier_2 - s.multiplier_1) * progress
+    return _until(xp, i, s.num_iter_1, s.multiplier_1, xp.maximum(line, s.multiplier_2))
+
+
 def _alternating(xp: Arrays, i: Array, s: Schedule) -> Array:
     period = s.positive("active_period") + s.positive("inactive_period")
     phase = i - xp.floor(i / period) * period
@@ -131,6 +141,7 @@ _POLICIES: dict[str, Callable[[Arrays, Array, Schedule], Array]] = {
     "pieceWarmup": lambda xp, i, s: _until(xp, i, s.n1, s.m1, _until(xp, i, s.n2, s.m2, s.m3)),
     "constantThenLinearWarmup": _constant_then_linear,
     "hill": _hill,
+    "slope": _slope,
     "alter": _alternating,
     "cyclical": _cyclical,
 }

@@ -197,7 +197,9 @@ def sparse_momentum_sgd_update(
     return _update_rows(xp, [param, moment], indices, grad, update), moment, param
 
 
-@operator("SparseAdagrad", outputs=2, mixed_floats=True, updates=(0, 1))
+@operator(
+    "SparseAdagrad", outputs=2, ignores=("counter_halflife",), mixed_floats=True, updates=(0, 1)
+)
 def sparse_adagrad(
     xp: Arrays,
     param: Array,

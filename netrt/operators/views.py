@@ -36,8 +36,9 @@ def reshape(
 def _resolved(wanted: Shape, old: Shape, zeros_keep: bool) -> Shape:
     kept = [axis for axis, extent in enumerate(wanted[: len(old)]) if zeros_keep and extent == 0]
     free = [axis for axis, extent in enumerate(wanted) if extent < 0]
-    # Kept axes cancel out, so the free extent is found even where one of them is empty.
-    rest = math.prod(extent for axis, extent in enumerate(old) if axis not in kept)
+    # Kept axes cancel out, so the free extent is found from the others even if X is empty.
+    others = [extent for axis, extent in enumerate(old) if axis not in kept]
+    rest = math.prod(others) if others else min(math.prod(old), 1)
     given = math.prod(extent for axis, extent in enumerate(wanted) if axis not in kept + free)
     extents = [old[axis] if axis in kept else extent for axis, extent in enumerate(wanted)]
     if len(free) == 1 and wanted[free[0]] == -1:

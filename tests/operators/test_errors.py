@@ -93,6 +93,7 @@ CASES = [
     case("do not fill", "GivenTensorFill", shape=[3], values=[1.0, 2.0]),
     case("fit int32", "GivenTensorIntFill", shape=[1], values=[2**31]),
     case("numbers to fill", "ConstantFill", value="one"),
+    case("a list as the argument", "GaussianFill", shape=32),
     case("negative extents", "UniformFill", shape=[-2, -2]),
     case("memory limit", "GaussianFill", shape=[2**31, 2**31]),
     case("min <= max", "UniformFill", shape=[1], min=1.0, max=0.0),

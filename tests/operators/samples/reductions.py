@@ -30,6 +30,8 @@ def reductions():
     yield sample("ReduceSum", [int32([1, 2], [3, 4])], lambda _: int32([4, 6]), axes=[0])
     yield sample("ReduceMean", [normal(0, 2)], lambda _: np.zeros((1, 2)), axes=[0])
     yield sample("ReduceBackMean", [normal(1, 2), int32(0)], lambda *_: np.zeros(1))
+    older = [normal(3), int64(2, 3)]
+    yield sample("ReduceFrontMeanGradient", older, lambda dy, _: [dy / 2, dy / 2], wrt=())
     yield sample("SumElements", [CUBE], np.sum)
     yield sample("SumElements", [CUBE], np.mean, average=1)
     yield sample("SumSqrElements", [CUBE], lambda x: (x**2).sum())

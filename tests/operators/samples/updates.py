@@ -31,6 +31,10 @@ POLICIES = {
         {"num_iter": 4, "gamma": 0.5, "power": 2.0, "end_multiplier": 0.125},
         {1: 0.25, 6: 0.25, 50: 0.125},
     ),
+    "slope": (
+        {"num_iter_1": 2, "multiplier_1": 1.0, "num_iter_2": 6, "multiplier_2": 0.5},
+        {1: 1, 4: 0.75, 9: 0.5},
+    ),
     "alter": ({"active_period": 2, "inactive_period": 3}, {6: 1, 7: 0}),
     "cyclical": ({"max_lr": -6.0, "stepsize": 2, "decay": 0.5}, {1: 2, 6: 2, 8: 1}),
 }
