@@ -96,6 +96,7 @@ class Arrays(Protocol):
         """The elements of an integer array, for use as a shape.
 
         The tracer can tell them for an array that was fed, or made from extents and constants.
+        In a step of `scan` it can also follow a `where` that picks one of two such arrays.
         """
 
     def exp(self, x: Array) -> Array: ...
@@ -128,6 +129,12 @@ class Arrays(Protocol):
 
     def scatter_add(self, x: Array, indices: Array, updates: Array) -> Array:
         """A copy of x with each `updates[i]` added to row `indices[i]`: the gradient of `take`."""
+
+    def top_k(self, x: Array, k: int) -> Array:
+        """The int64 indices of the k largest entries on the last axis, which has at least k >= 1.
+
+        The largest comes first, and of equal ones the earliest. NaN ranks as infinity.
+        """
 
     def require(self, condition: Array, message: str) -> None:
         """Fail the run with `message` unless every element of `condition` is true."""

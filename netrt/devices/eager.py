@@ -95,6 +95,20 @@ class EagerArrays:
         self._library.add.at(total, indices, updates)
         return total
 
+    def top_k(self, x: Any, k: int) -> Any:
+        library, count = self._library, x.shape[-1]
+        keys = x.reshape(-1, count)
+        if keys.dtype.kind == "f":
+            keys = library.where(keys != keys, math.inf, keys)
+        # Only the winners are sorted: all above the kth largest key, and its earliest equals.
+        kth = library.partition(keys, count - k, axis=1)[:, count - k, None]
+        above, tied = keys > kth, keys == kth
+        wins = above | (tied & (tied.cumsum(1) <= k - above.sum(1, keepdims=True)))
+        latest_first = library.nonzero(wins)[1].reshape(-1, k)[:, ::-1]
+        rising = library.argsort(library.take_along_axis(keys, latest_first, 1), 1, kind="stable")
+        ranked = library.take_along_axis(latest_first, rising[:, ::-1], 1)
+        return ranked.astype(np.int64).reshape(*x.shape[:-1], k)
+
     def require(self, condition: Any, message: str) -> None:
         if not condition.all():
             raise Error(message)

@@ -15,6 +15,7 @@ from netrt.operators import (  # noqa: F401
     recurrent,
     reductions,
     schedules,
+    selection,
     sequences,
     unary,
     updates,

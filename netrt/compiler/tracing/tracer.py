@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from netrt.compiler import build
 from netrt.compiler.extents import Extent, Extents
 from netrt.compiler.ir import COMPARISONS, DType, Loop, Node
+from netrt.compiler.tracing.cases import Course, chosen_elements, in_every_case
 from netrt.compiler.tracing.symbolic import Assumptions, SymbolicInt, unwrap, unwrap_all
+from netrt.compiler.tracing.top_k import top_k
 from netrt.compiler.tracing.traced import Elements, Traced, Untraceable
 from netrt.devices.arrays import Axes, Step
 from netrt.errors import Error
@@ -34,6 +36,7 @@ class Tracer:
         self.assumptions, self._probing = assumptions, probing
         self.step_counts: list[Extent] = []
         self.failures: list[Node] = []  # int32 scalars; not zero if a `require` does not hold
+        self.course: Course | None = None  # of the step being traced
         self._loop: Loop | None = None
 
     def extents(self, shape: Iterable[SupportsIndex]) -> Extents:
@@ -83,7 +86,7 @@ class Tracer:
         shape = _broadcast_shape([x.shape for x in arrays])
         node = build.elementwise(op, *(self.broadcast_to(x, shape).node for x in arrays))
         elements = _combined(getattr(operator, op), arrays) if op in _ON_EXTENTS else None
-        return Traced(self, node, shape, elements)
+        return Traced(self, node, shape, chosen_elements(*arrays) if conditions else elements)
 
     exp = functools.partialmethod(apply, "exp")
     log = functools.partialmethod(apply, "log")
@@ -171,6 +174,8 @@ class Tracer:
         node = build.scatter_add(table.node, rows.node, flat.node)
         return Traced(self, node, table.shape).reshape(x.shape)
 
+    top_k = top_k
+
     def require(self, condition: Traced, message: str) -> None:
         # Compiled code only reports that something failed. The interpreter then finds out what.
         self.failures.append(self._reduce("max", (~condition.astype(bool)).astype(_INT32)).node)
@@ -199,7 +204,8 @@ class Tracer:
             for x in sequences
         ]
         self._loop = loop
-        result = step(Traced(self, build.step(loop), ()), carried, rows)
+        t = Traced(self, build.step(loop), ())
+        result: Any = in_every_case(self, lambda: step(t, list(carried), list(rows)))
         self._loop = loop.parent
         for before, after in zip(initial, result.carried, strict=True):
             if (before.shape, before.dtype) != (after.shape, after.dtype):
