@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from netrt.errors import Error, did_you_mean
-from netrt.operators.backward import GradientRule
+from netrt.operators.backward import Backward, GradientRule
 from netrt.operators.parameters import Parameter, parameters_of
 
 __all__: list[str] = []
@@ -30,6 +30,9 @@ class Operator:
     ignores: frozenset[str]
     traceable: bool
     random: bool
+    effectful: bool
+    causal: bool
+    stops_gradient: bool
     loops: bool
     mixed_floats: bool
     updates: tuple[int, ...]
@@ -52,6 +55,9 @@ def operator(
     ignores: tuple[str, ...] = (),
     traceable: bool = True,
     random: bool = False,
+    effectful: bool = False,
+    causal: bool = True,
+    stops_gradient: bool = False,
     loops: bool = False,
     mixed_floats: bool = False,
     updates: tuple[int, ...] = (),
@@ -70,6 +76,10 @@ def operator(
         ignores: arguments that are accepted and change nothing.
         traceable: false if it needs its inputs' values in Python; it is then never compiled.
         random: it draws numbers from its context.
+        effectful: it changes or reads something besides its inputs and outputs, such as a file,
+            so a run cannot be repeated.
+        causal: false if it is made to let a sequence's later steps reach its earlier ones.
+        stops_gradient: by design, less flows back through it than its derivative.
         loops: it runs a nested net once per step.
         mixed_floats: its floating-point inputs may differ in type.
         updates: inputs that it writes into, and returns as the output of the same name. Such an
@@ -94,6 +104,9 @@ def operator(
             ignores=frozenset(ignores),
             traceable=traceable and not updates,
             random=random,
+            effectful=effectful,
+            causal=causal,
+            stops_gradient=stops_gradient,
             loops=loops,
             mixed_floats=mixed_floats,
             updates=updates,
@@ -117,7 +130,11 @@ def gradient(*names: str) -> Callable[[GradientRule], GradientRule]:
 
 def no_gradient(*names: str) -> None:
     """Declare that gradients stop at these operators. Without a rule, reaching one is an error."""
-    gradient(*names)(lambda g: None)
+    gradient(*names)(emit_nothing)
+
+
+def emit_nothing(g: Backward) -> None:
+    """The rule of the operators that have `no_gradient`."""
 
 
 def find_operator(name: str) -> Operator:
