@@ -24,6 +24,7 @@ ALIASES = {
     "caffe2.python.model_helper": "netrt.models.model_helper",
     "caffe2.python.modeling.initializers": "netrt.models.initializers",
     "caffe2.python.modeling.parameter_info": "netrt.models.parameters",
+    "caffe2.python.modeling.parameter_sharing": "netrt.models.parameter_sharing",
     "caffe2.python.optimizer": "netrt.models.optimizer",
     "caffe2.python.recurrent": "netrt.models.recurrent",
     "caffe2.python.rnn.rnn_cell_test_util": "netrt.compat.rnn_cell_test_util",

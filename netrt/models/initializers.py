@@ -6,9 +6,16 @@ from typing import Any, TypeAlias
 from netrt.errors import Error
 from netrt.graph.blobs import Blob, BlobReference, scoped_blob
 from netrt.graph.net import Net
+from netrt.graph.operator_def import DataType
 from netrt.models.parameters import ParameterInfo
 
-__all__ = ["ExternalInitializer", "Initializer", "update_initializer"]
+__all__ = [
+    "ExternalInitializer",
+    "Initializer",
+    "PseudoFP16Initializer",
+    "ReversePseudoFP16Initializer",
+    "update_initializer",
+]
 
 Fill: TypeAlias = tuple[str, Mapping[str, Any]]
 
@@ -34,6 +41,29 @@ class Initializer:
         fill = getattr(init_net, self.operator_name)
         param = fill([], param_name, **{"shape": shape, **self.operator_kwargs})
         return ParameterInfo(None, param, shape=shape)
+
+
+class PseudoFP16Initializer(Initializer):
+    """A float16 parameter, rounded from the float32 blob `<name>_fp32` that the operator fills."""
+
+    def create_param(
+        self, param_name: Blob, init_net: Net, shape: Sequence[int] | None
+    ) -> ParameterInfo:
+        wide = super().create_param(param_name + "_fp32", init_net, shape).blob
+        param = init_net.Cast(wide, param_name, to=DataType.FLOAT16)
+        return ParameterInfo(None, param, shape=shape, blob_copy={DataType.FLOAT: wide})
+
+
+class ReversePseudoFP16Initializer(Initializer):
+    """A float32 parameter, with its first value also as float16 in `<name>_fp16`."""
+
+    def create_param(
+        self, param_name: Blob, init_net: Net, shape: Sequence[int] | None
+    ) -> ParameterInfo:
+        info = super().create_param(param_name, init_net, shape)
+        narrow = init_net.Cast(info.blob, param_name + "_fp16", to=DataType.FLOAT16)
+        info.blob_copy = {DataType.FLOAT16: narrow}
+        return info
 
 
 class ExternalInitializer:

@@ -17,12 +17,14 @@ from netrt.graph.net import Net
 from netrt.graph.scope import SEPARATOR, CurrentNameScope
 from netrt.models.extract import ExtractPredictorNet
 from netrt.models.initializers import ExternalInitializer, Initializer
+from netrt.models.parameter_sharing import parameter_sharing_context
 from netrt.models.parameters import ParameterInfo, ParameterTags
 from netrt.operators.registry import OPERATORS
 from netrt.proto import NetDef
 
 __all__ = ["ExtractPredictorNet", "ModelHelper"]
 
+_INIT_MARK = "/param_init_net"
 _DEFAULT_ARG_SCOPE = {"order": "NCHW", "use_cudnn": True, "cudnn_exhaustive_search": False}
 # Operators whose inputs beyond the first are parameters, which a layer helper would register.
 _WITH_PARAMETERS = frozenset(
@@ -81,6 +83,26 @@ class ModelHelper:
         self.param_init_net.RunAllOnGPU(gpu_id, use_cudnn)
         self.net.RunAllOnGPU(gpu_id, use_cudnn)
 
+    def GetCompleteNet(self) -> Net:
+        """Both nets as one, in which the `debug_info` of each initializing operator says so."""
+        complete = Net(f"{self.name}_complete_net").AppendNet(self.param_init_net)
+        for op in complete.Proto().op:
+            op.debug_info += _INIT_MARK
+        if self.Proto().HasField("type"):
+            complete.Proto().type = self.Proto().type
+        return complete.AppendNet(self.net)
+
+    def ConstructInitTrainNetfromNet(self, net: Net) -> None:
+        """Replace both nets by the two parts of what `GetCompleteNet` gave."""
+        marked = [_INIT_MARK in op.debug_info for op in net.Proto().op]
+
+        def part(name: str, initializes: bool) -> Net:
+            indices = [index for index, mark in enumerate(marked) if mark == initializes]
+            return net.Clone(f"{net}/{name}", op_id_mask=indices, update_external_list=True)
+
+        self.param_init_net = part("generated_param_init_net", initializes=True)
+        self.net = part("generated_net", initializes=False)
+
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         check_operator_method(self, op_type)
         if op_type in _WITH_PARAMETERS and not self.allow_not_known_ops:
@@ -101,6 +123,8 @@ class ModelHelper:
         tags: str | Iterable[str] | None = None,
     ) -> BlobReference:
         """Add a parameter and its fill. A name that is already a parameter's gives that one."""
+        if isinstance(param_name, str):
+            param_name = BlobReference(parameter_sharing_context.get_parameter_name(param_name))
         blob = scoped_blob(param_name)
         if known := self._parameters_info.get(str(blob)):
             if None not in (shape, known.shape) and list(shape or ()) != list(known.shape or ()):

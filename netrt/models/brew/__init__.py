@@ -7,27 +7,63 @@ from collections.abc import Callable
 from typing import Any
 
 from netrt.errors import Error
-from netrt.models.brew.activations import dropout, relu, softmax, tanh
+from netrt.models.brew.activations import dropout, prelu, relu, softmax, tanh
+from netrt.models.brew.blocks import affine, conv_block
 from netrt.models.brew.defaults import arg_scope, helper, is_helper
-from netrt.models.brew.normalization import layer_norm
-from netrt.models.brew.products import batch_mat_mul, fc, mat_mul
-from netrt.models.brew.tensors import concat, depth_concat, sum, transpose
-from netrt.models.brew.training import iter
+from netrt.models.brew.images import (
+    average_pool,
+    conv,
+    conv_nd,
+    conv_transpose,
+    group_conv,
+    max_pool,
+)
+from netrt.models.brew.normalization import layer_norm, lrn, spatial_bn
+from netrt.models.brew.products import batch_mat_mul, elementwise_linear, fc, mat_mul
+from netrt.models.brew.tensors import (
+    arg_min,
+    concat,
+    depth_concat,
+    merge,
+    reduce_sum,
+    sub,
+    sum,
+    transpose,
+)
+from netrt.models.brew.training import accuracy, binary_cross_entropy, iter
 
 __all__ = [
     "Register",
+    "accuracy",
+    "affine",
+    "arg_min",
     "arg_scope",
+    "average_pool",
     "batch_mat_mul",
+    "binary_cross_entropy",
     "concat",
+    "conv",
+    "conv_block",
+    "conv_nd",
+    "conv_transpose",
     "depth_concat",
     "dropout",
+    "elementwise_linear",
     "fc",
+    "group_conv",
     "has_helper",
     "iter",
     "layer_norm",
+    "lrn",
     "mat_mul",
+    "max_pool",
+    "merge",
+    "prelu",
+    "reduce_sum",
     "relu",
     "softmax",
+    "spatial_bn",
+    "sub",
     "sum",
     "tanh",
     "transpose",

@@ -1,4 +1,4 @@
-"""Layers without parameters that keep their input's shape.
+"""Layers that keep their input's shape.
 
 `use_cudnn` and `order` are accepted for old programs and change nothing.
 """
@@ -7,7 +7,9 @@ from typing import Any
 
 from netrt.graph.blobs import Blob, BlobReference
 from netrt.models.brew.defaults import helper
+from netrt.models.brew.parameters import parameter
 from netrt.models.brew.tensors import side_output
+from netrt.models.initializers import Fill, update_initializer
 from netrt.models.model_helper import ModelHelper
 
 __all__: list[str] = []
@@ -24,6 +26,24 @@ def relu(
 ) -> BlobReference:
     """max(x, 0)."""
     result: BlobReference = model.net.Relu(blob_in, blob_out, **kwargs)
+    return result
+
+
+@helper
+def prelu(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob,
+    num_channels: int = 1,
+    slope_init: Fill | None = None,
+    *,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> BlobReference:
+    """`relu` with a learned slope below zero, `<blob_out>_slope`: one, or one for each channel."""
+    fill = update_initializer(None, slope_init, ("ConstantFill", {"value": 0.25}))
+    slope = parameter(model, blob_out + "_slope", [num_channels], fill)
+    result: BlobReference = model.net.PRelu([blob_in, slope], blob_out, order=order, **kwargs)
     return result
 
 

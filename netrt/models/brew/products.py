@@ -4,8 +4,8 @@ from typing import Any
 
 from netrt.graph.blobs import Blob, BlobReference, Blobs
 from netrt.models.brew.defaults import helper
-from netrt.models.brew.parameters import parameter
-from netrt.models.initializers import Fill, Initializer, update_initializer
+from netrt.models.brew.parameters import bias_parameter, weight_parameter
+from netrt.models.initializers import Fill, Initializer
 from netrt.models.model_helper import ModelHelper
 from netrt.models.parameters import ParameterTags
 
@@ -37,12 +37,29 @@ def fc(
     """
     blob_out = blob_out or model.net.NextName()
     prefix = param_prefix or blob_out
-    weight_fill = update_initializer(WeightInitializer, weight_init, ("XavierFill", {}))
-    bias_fill = update_initializer(BiasInitializer, bias_init, ("ConstantFill", {}))
     bias_tag = ParameterTags.COMPUTED_PARAM if freeze_bias else ParameterTags.BIAS
-    weight = parameter(model, prefix + "_w", [dim_out, dim_in], weight_fill, ParameterTags.WEIGHT)
-    bias = parameter(model, prefix + "_b", [dim_out], bias_fill, bias_tag)
+    weight = weight_parameter(model, prefix, [dim_out, dim_in], weight_init, WeightInitializer)
+    bias = bias_parameter(model, prefix, dim_out, bias_init, BiasInitializer, bias_tag)
     result: BlobReference = model.net.FC([blob_in, weight, bias], blob_out, **kwargs)
+    return result
+
+
+@helper
+def elementwise_linear(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim: int,
+    weight_init: Fill | None = None,
+    bias_init: Fill | None = None,
+    **kwargs: Any,
+) -> BlobReference:
+    """Scales each feature by `<blob_out>_w`, which starts from one, and adds `<blob_out>_b`."""
+    blob_out = blob_out or model.net.NextName()
+    weight_init = weight_init or ("ConstantFill", {"value": 1.0})
+    weight = weight_parameter(model, blob_out, [dim], weight_init)
+    bias = bias_parameter(model, blob_out, dim, bias_init)
+    result: BlobReference = model.net.ElementwiseLinear([blob_in, weight, bias], blob_out, **kwargs)
     return result
 
 

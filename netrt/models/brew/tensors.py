@@ -1,7 +1,9 @@
 """Layers that join and rearrange blobs."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
+from netrt.errors import Error
 from netrt.graph.blobs import Blob, BlobReference, Blobs
 from netrt.models.brew.defaults import helper
 from netrt.models.model_helper import ModelHelper
@@ -40,9 +42,57 @@ def depth_concat(
 
 
 @helper
+def merge(
+    model: ModelHelper,
+    blobs: Sequence[Blob],
+    mode: Literal["stack", "depth", "time", "sum"],
+    blob_out: Blob | None = None,
+    *,
+    order: str = "NCHW",
+    flatten: bool = False,
+) -> BlobReference:
+    """Joins branches: their features (the last axis), their channels, their steps, or by a sum.
+
+    With `flatten` each first becomes `[N, features]`, so that images of any size can be stacked.
+    """
+    axes = {"stack": -1, "depth": 1 if order == "NCHW" else -1, "time": 0}
+    if mode not in (*axes, "sum"):
+        raise Error(f"merge: expected the mode 'stack', 'depth', 'time' or 'sum', got {mode!r}")
+    if isinstance(blobs, Blob) or not blobs:
+        raise Error(f"merge: expected a list of one or more blobs, got {blobs!r}")
+    blob_out = blob_out or model.net.NextName("merge")
+    if flatten:
+        blobs = [model.net.Flatten(blob) for blob in blobs]
+    if mode == "sum":
+        return sum(model, blobs, blob_out)
+    return concat(model, blobs, blob_out, axis=axes[mode])
+
+
+@helper
 def sum(model: ModelHelper, blob_in: Blobs, blob_out: Blob, **kwargs: Any) -> BlobReference:
     """The element-wise sum of blobs of one shape."""
     result: BlobReference = model.net.Sum(blob_in, blob_out, **kwargs)
+    return result
+
+
+@helper
+def sub(model: ModelHelper, blob_in: Blobs, blob_out: Blob, **kwargs: Any) -> BlobReference:
+    """The first blob less the second."""
+    result: BlobReference = model.net.Sub(blob_in, blob_out, **kwargs)
+    return result
+
+
+@helper
+def reduce_sum(model: ModelHelper, blob_in: Blob, blob_out: Blob, **kwargs: Any) -> BlobReference:
+    """The sum over `axes`."""
+    result: BlobReference = model.net.ReduceSum(blob_in, blob_out, **kwargs)
+    return result
+
+
+@helper
+def arg_min(model: ModelHelper, blob_in: Blob, blob_out: Blob, **kwargs: Any) -> BlobReference:
+    """Where along `axis` the least element is."""
+    result: BlobReference = model.net.ArgMin(blob_in, blob_out, **kwargs)
     return result
 
 
