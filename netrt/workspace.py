@@ -1,6 +1,6 @@
 """Caffe2's module-level functions, as thin calls on the current `Workspace`."""
 
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -21,6 +21,7 @@ __all__ = [
     "FetchBlobs",
     "GlobalInit",
     "HasBlob",
+    "InferShapesAndTypes",
     "Nets",
     "NumCudaDevices",
     "ResetWorkspace",
@@ -112,6 +113,22 @@ def RunNet(name: object, num_iter: int = 1, allow_fail: bool = False) -> bool:
 
 def Nets() -> list[str]:
     return sorted(current().nets)
+
+
+def InferShapesAndTypes(
+    nets: Iterable[NetLike],
+    blob_dimensions: Mapping[Any, Sequence[int]] | None = None,
+    nets_proto: bool = False,
+    blob_types: Mapping[Any, int] | None = None,
+) -> tuple[dict[str, list[int]], dict[str, int]]:
+    """Each blob's shape and `TensorProto.DataType` after the nets, which are not run.
+
+    They start from the current workspace or else from `blob_dimensions`, which are float32 unless
+    in `blob_types`. Blobs that cannot be inferred are left out. Nets may be NetDefs in any case.
+    """
+    from netrt.runtime.inference import infer_types  # it loads the tracer
+
+    return infer_types(current(), nets, blob_dimensions, blob_types)
 
 
 def ResetWorkspace(root_folder: str | None = None) -> bool:

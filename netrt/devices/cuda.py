@@ -21,6 +21,8 @@ def gpu_count() -> int:
 
 
 class CudaArrays(EagerArrays):
+    _patch_bytes = 1 << 28  # launches cost more than cache misses
+
     def __init__(self, index: int) -> None:
         if not 0 <= index < gpu_count():
             raise Error(

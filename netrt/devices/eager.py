@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netrt.devices.arrays import Axes, Shape, Step, StepFunction
 from netrt.devices.memory import check_allocation
+from netrt.devices.sliding import EagerSliding
 from netrt.errors import Error
 
 __all__: list[str] = []
@@ -23,7 +24,7 @@ def value_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
-class EagerArrays:
+class EagerArrays(EagerSliding):
     """What NumPy and CuPy share. `Arrays` documents the methods."""
 
     def __init__(self, library: Any) -> None:

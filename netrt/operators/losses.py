@@ -31,7 +31,7 @@ def _per_row(what: str, values: Array, x: Array, axes: Shape) -> Array:
     return values.reshape(rows + (1,) * len(axes))
 
 
-def _one_hot(xp: Arrays, labels: Array, x: Array, axes: Shape) -> Array:
+def one_hot(xp: Arrays, labels: Array, x: Array, axes: Shape) -> Array:
     """Which element of each row of x is its label."""
     expect_kind("integers", labels, what="labels")
     labels = _per_row("labels", labels, x, axes)
@@ -88,7 +88,7 @@ def softmax_with_loss(
         terms = _distributions(xp, labels, x, axes) * xp.log(xp.maximum(p, _LEAST_PROBABILITY))
         entropy = -xp.sum(terms, axes, keepdims=True)
     else:
-        chosen = xp.where(_one_hot(xp, labels, x, axes), shifted, 0)
+        chosen = xp.where(one_hot(xp, labels, x, axes), shifted, 0)
         entropy = xp.log(total) - xp.sum(chosen, axes, keepdims=True)
     entropy, divisor = loss.weighted_mean(xp, entropy, weights, axes)
     return converted(p, x), converted(xp.sum(entropy) * loss.scale / divisor, x)
@@ -114,7 +114,7 @@ def softmax_with_loss_gradient(
     *weights, p, dloss = rest
     expect_shape("a softmax", p, x.shape)
     axes, p = feature_axes(x, loss.axis), widened(p)
-    target = (_distributions if loss.label_prob else _one_hot)(xp, labels, x, axes)
+    target = (_distributions if loss.label_prob else one_hot)(xp, labels, x, axes)
     errors = p - converted(target, p)
     errors, divisor = loss.weighted_mean(xp, errors, weights[0] if weights else None, axes)
     factor = as_scalar("the loss's gradient", widened(dloss)) * loss.scale / divisor
@@ -136,7 +136,7 @@ def _label_probability(xp: Arrays, rows: Array, chosen: Array, axes: Shape) -> A
 def label_cross_entropy(xp: Arrays, x: Array, labels: Array) -> Array:
     """For each row of probabilities, -log of its label's."""
     rows, axes = _as_rows(x)
-    probability = _label_probability(xp, rows, _one_hot(xp, labels, rows, axes), axes)
+    probability = _label_probability(xp, rows, one_hot(xp, labels, rows, axes), axes)
     return converted(-xp.log(probability), x).reshape(rows.shape[:1])
 
 
@@ -144,7 +144,7 @@ def label_cross_entropy(xp: Arrays, x: Array, labels: Array) -> Array:
 def label_cross_entropy_gradient(xp: Arrays, x: Array, labels: Array, dy: Array) -> Array:
     """The gradient of LabelCrossEntropy's probabilities."""
     rows, axes = _as_rows(x)
-    chosen = _one_hot(xp, labels, rows, axes)
+    chosen = one_hot(xp, labels, rows, axes)
     slope = -_per_row("gradients", widened(dy), rows, axes)
     slope = slope / _label_probability(xp, rows, chosen, axes)
     return converted(xp.where(chosen, slope, 0), x).reshape(x.shape)

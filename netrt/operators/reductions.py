@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_lengths, converted, expect_kind, widened
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis
+from netrt.operators.unary import sign
 
 __all__: list[str] = []
 
@@ -87,6 +88,24 @@ def mean_over(xp: Arrays, x: Array, axes: Shape) -> Array:
     return _mean(xp, _Span(x.shape, axes), x)
 
 
+def _l1(xp: Arrays, span: _Span, x: Array) -> Array:
+    return _sum(xp, span, xp.abs(x))
+
+
+def _l1_gradient(xp: Arrays, span: _Span, dy: Array, x: Array, *_: Array) -> Array:
+    return span.per_result(dy) * sign(xp, x)
+
+
+def _l2(xp: Arrays, span: _Span, x: Array) -> Array:
+    wide = widened(x)
+    return converted(xp.sqrt(_sum(xp, span, wide * wide)), x)
+
+
+def _l2_gradient(xp: Arrays, span: _Span, dy: Array, x: Array, y: Array) -> Array:
+    norm = span.per_result(y)
+    return span.per_result(dy) * (x / xp.where(norm > 0, norm, 1))
+
+
 class _Reduction(NamedTuple):
     noun: str
     forward: Callable[[Arrays, _Span, Array], Array]
@@ -98,6 +117,8 @@ _REDUCTIONS = {
     "Mean": _Reduction("mean", _mean, _mean_gradient),
     "Max": _Reduction("maximum", _max, _extreme_gradient),
     "Min": _Reduction("minimum", _min, _extreme_gradient),
+    "L1": _Reduction("sum of absolute values", _l1, _l1_gradient),
+    "L2": _Reduction("Euclidean norm", _l2, _l2_gradient),
 }
 
 
@@ -203,3 +224,25 @@ def _(g: Backward) -> None:
     g.emit_like("SumElementsGradient", [g.x[0], g.dy()], [spread])
     g.emit("Scale", [spread], [spread], scale=2.0)
     g.emit("Mul", [spread, g.x[0]], [g.dx()])
+
+
+@operator("LpNorm")
+def lp_norm(xp: Arrays, x: Array, *, p: Literal[1, 2] = 2, average: bool = False) -> Array:
+    """The sum, or the `average`, of all |X| ** p, as a vector of one element. No root is taken."""
+    expect_kind("floats", x)
+    if p == 1:
+        return sum_elements(xp, xp.abs(x), average=average).reshape((1,))
+    return sum_squared_elements(xp, x, average=average).reshape((1,))
+
+
+@gradient("LpNorm")
+def _(g: Backward) -> None:
+    g.emit_like("LpNormGradient", [g.x[0], g.dy()], [g.dx()])
+
+
+@operator("LpNormGradient")
+def lp_norm_gradient(
+    xp: Arrays, x: Array, dy: Array, *, p: Literal[1, 2] = 2, average: bool = False
+) -> Array:
+    """The gradient of LpNorm's input."""
+    return sum_elements_gradient(xp, x, dy, average=average) * (sign(xp, x) if p == 1 else 2 * x)

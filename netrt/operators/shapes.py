@@ -24,3 +24,8 @@ def as_matrix(x: Array, axis: int) -> Array:
 def expect_shape(what: str, x: Array, shape: Sequence[int]) -> None:
     if x.shape != tuple(shape):
         raise Error(f"expected {what} of shape {list(shape)}, got {list(x.shape)}")
+
+
+def expect_rows(what: str, x: Array, count: int) -> None:
+    if x.shape[:1] != (count,):
+        raise Error(f"expected {what} with {count} rows, got shape {list(x.shape)}")

@@ -18,7 +18,7 @@ def softplus(xp: Arrays, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
-def _sign(xp: Arrays, x: Array) -> Array:
+def sign(xp: Arrays, x: Array) -> Array:
     return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 
@@ -45,7 +45,7 @@ _FUNCTIONS = {
     "Relu": _Function("max(X, 0).", lambda xp, x: xp.maximum(x, 0), "numbers"),
     "Rsqrt": _Function("1 / sqrt(X).", lambda xp, x: 1 / xp.sqrt(x)),
     "Sigmoid": _Function("1 / (1 + exp(-X)).", lambda xp, x: xp.sigmoid(x)),
-    "Sign": _Function("-1, 0 or 1.", _sign, "numbers"),
+    "Sign": _Function("-1, 0 or 1.", sign, "numbers"),
     "Softplus": _Function("log(1 + exp(X)).", softplus),
     "Softsign": _Function("X / (1 + |X|).", lambda xp, x: x / (1 + xp.abs(x))),
     "Sqr": _Function("X ** 2.", lambda xp, x: x * x, "numbers"),
@@ -56,7 +56,7 @@ _FUNCTIONS = {
 
 # The inputs of each function's own gradient operator, in order, and its formula.
 _GRADIENTS: dict[str, tuple[str, Callable[..., Array]]] = {
-    "Abs": ("x dy", lambda xp, x, dy: dy * _sign(xp, x)),
+    "Abs": ("x dy", lambda xp, x, dy: dy * sign(xp, x)),
     "Cube": ("dy x", lambda xp, dy, x: 3 * dy * x * x),
     "Log1p": ("x dy", lambda xp, x, dy: dy / (1 + x)),
     "Reciprocal": ("y dy", lambda xp, y, dy: -dy * y * y),

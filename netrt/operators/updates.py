@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.arithmetic import weighted_sum
+from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, of_one_type, widened
 from netrt.operators.registry import MANY, operator
 from netrt.operators.schedules import iteration_count
@@ -65,6 +66,72 @@ def momentum_sgd_update(
 ) -> tuple[Array, ...]:
     """MomentumSGD's step and moment, and the parameter less that step."""
     return rule.update(grad, moment, lr, param)
+
+
+def _rounded_at_random(xp: Arrays, exact: Array, like: Array, context: Context) -> Array:
+    """One of the two values of `like`'s type around each number, with that number as their mean."""
+    info = np.finfo(like.dtype)
+    nearest = converted(exact, like)
+    near = converted(nearest, exact)
+    # Gaps are 1/2 to 1 times eps * |near|, so this step always rounds to the next value.
+    step = xp.maximum(xp.abs(near) * (0.625 * float(info.eps)), float(info.smallest_subnormal))
+    other = converted(near + xp.where(exact < near, -step, step), like)
+    chance = (exact - near) / (converted(other, exact) - near)
+    return xp.where(context.uniform(exact.shape, exact.dtype) < chance, other, nearest)
+
+
+@operator("StochasticMomentumSGDUpdate", outputs=3, random=True, mixed_floats=True)
+def stochastic_momentum_sgd_update(
+    xp: Arrays,
+    grad: Array,
+    moment: Array,
+    lr: Array,
+    param: Array,
+    *,
+    rule: Momentum,
+    context: Context,
+) -> tuple[Array, ...]:
+    """MomentumSGDUpdate that rounds the parameter up or down without bias, so tiny steps add up.
+
+    Each input may have a float type of its own, and keeps it.
+    """
+    expect_kind("floats", grad, moment, param)
+    exact = [x.astype(np.float64) for x in (grad, moment, lr, param)]
+    step, new_moment, new_param = rule.update(*exact)
+    rounded = _rounded_at_random(xp, new_param, param, context)
+    return converted(step, grad), converted(new_moment, moment), rounded
+
+
+@operator("RmsProp", outputs=3, mixed_floats=True)
+def rms_prop(
+    xp: Arrays,
+    grad: Array,
+    square: Array,
+    moment: Array,
+    lr: Array,
+    *,
+    decay: float = 0.9,
+    momentum: float = 0.0,
+    epsilon: float = 1e-5,
+) -> tuple[Array, ...]:
+    """The step, the new mean square, and the new moment, which is that step."""
+    lr, wide, square, moment = _operands(lr, grad, square, moment)
+    square = square + (1 - decay) * (wide * wide - square)
+    moment = momentum * moment + lr * wide / xp.sqrt(epsilon + square)
+    return _like(grad, moment, square, moment)
+
+
+@operator("ClipTensorByScaling", mixed_floats=True)
+def clip_by_scaling(
+    xp: Arrays, x: Array, norm: Array, factor: Array | None = None, *, threshold: float
+) -> Array:
+    """X * threshold / norm if the norm is above the threshold, which a third input multiplies."""
+    if not threshold > 0:
+        raise Error(f"expected a positive threshold, got {threshold}")
+    wide = widened(x)
+    norm = converted(as_scalar("the norm", norm), wide)
+    limit = threshold * (1 if factor is None else converted(as_scalar("the factor", factor), wide))
+    return converted(wide * xp.where(norm > limit, limit / norm, 1), x)
 
 
 @operator("Adagrad", outputs=(2, 4), mixed_floats=True)
@@ -193,6 +260,31 @@ def sparse_momentum_sgd_update(
 
     def update(param: Array, moment: Array, grad: Array) -> Sequence[Array]:
         return rule.update(grad, moment, lr, param)[::-1]
+
+    return _update_rows(xp, [param, moment], indices, grad, update), moment, param
+
+
+@operator(
+    "SparseStochasticMomentumSGDUpdate", outputs=3, random=True, mixed_floats=True, updates=(1, 3)
+)
+def sparse_stochastic_momentum_sgd_update(
+    xp: Arrays,
+    grad: Array,
+    moment: Array,
+    lr: Array,
+    param: Array,
+    indices: Array,
+    *,
+    rule: Momentum,
+    context: Context,
+) -> tuple[Array, Array, Array]:
+    """StochasticMomentumSGDUpdate on the rows `indices`."""
+
+    def update(param: Array, moment: Array, grad: Array) -> Sequence[Array]:
+        results = stochastic_momentum_sgd_update(
+            xp, grad, moment, lr, param, rule=rule, context=context
+        )
+        return results[::-1]
 
     return _update_rows(xp, [param, moment], indices, grad, update), moment, param
 

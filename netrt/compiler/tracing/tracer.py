@@ -14,6 +14,7 @@ from netrt.compiler import build
 from netrt.compiler.extents import Extent, Extents
 from netrt.compiler.ir import COMPARISONS, DType, Loop, Node
 from netrt.compiler.tracing.cases import Course, chosen_elements, in_every_case
+from netrt.compiler.tracing.sliding import ComposedSliding
 from netrt.compiler.tracing.symbolic import Assumptions, SymbolicInt, unwrap, unwrap_all
 from netrt.compiler.tracing.top_k import top_k
 from netrt.compiler.tracing.traced import Elements, Traced, Untraceable
@@ -29,7 +30,7 @@ _ON_EXTENTS = frozenset({"add", "sub", "mul", "floordiv", "neg"})
 _INT32, _INT64, _FLOAT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float32)
 
 
-class Tracer:
+class Tracer(ComposedSliding):
     """With `probing`, nodes get the example's extents: only the assumptions are of interest."""
 
     def __init__(self, assumptions: Assumptions, probing: bool) -> None:

@@ -1,53 +1,54 @@
-"""The geometry of a window that slides over the spatial axes of images."""
+"""What operators on images share: the place of the channels, and the arguments of a window."""
 
-import itertools
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from netrt.devices import Array
+from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
+from netrt.devices.sweeps import Sweep
 from netrt.errors import Error
+from netrt.operators.dtypes import expect_kind
+from netrt.operators.shapes import expect_shape
 
 __all__: list[str] = []
 
 _EXPLICIT, _VALID, _SAME, _CAFFE_POOLING = range(4)
 
 
-class Sweep(NamedTuple):
-    """How a window moves along one axis, which is padded `before` and `after`."""
-
-    kernel: int
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    @property
-    def span(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
-
-    def positions(self, extent: int) -> int:
-        """How many times the window fits."""
-        room = self.before + extent + self.after - self.span
-        if room < 0:
-            raise Error(f"expected a padded extent of {self.span} or more, got {room + self.span}")
-        return room // self.stride + 1
+def per_channel(what: str, values: Array, x: Array) -> Array:
+    """A vector of floats, lined up with the second axis of x."""
+    expect_kind("floats", values, what=what)
+    expect_shape(what, values, x.shape[1:2])
+    return values.reshape(values.shape + (1,) * (x.ndim - 2))
 
 
-def taps(x: Array, sweeps: list[Sweep], positions: Shape) -> list[Array]:
-    """For each element of the kernel, what it meets in x, padded and of shape [N, *spatial, C]."""
-    per_axis = [
-        [
-            slice(first, first + (count - 1) * sweep.stride + 1, sweep.stride)
-            for first in range(0, sweep.span, sweep.dilation)
-        ]
-        for sweep, count in zip(sweeps, positions, strict=True)
-    ]
-    return [x[(slice(None), *index)] for index in itertools.product(*per_axis)]
+def sum_per_channel(xp: Arrays, x: Array) -> Array:
+    return xp.sum(x, (0, *range(2, x.ndim)))
 
 
 @dataclass(frozen=True)
-class Window:
+class Layout:
+    """Images are [N, C, *extents] or, with `order="NHWC"`, [N, *extents, C]."""
+
+    order: Literal["NCHW", "NHWC"] = "NCHW"
+
+    def to_channels_first(self, x: Array) -> Array:
+        if x.ndim < 2:
+            raise Error(f"expected a batch and channels, got shape {list(x.shape)}")
+        return x if self.order == "NCHW" else x.transpose((0, x.ndim - 1, *range(1, x.ndim - 1)))
+
+    def from_channels_first(self, x: Array) -> Array:
+        return x if self.order == "NCHW" else x.transpose((0, *range(2, x.ndim), 1))
+
+    def expect(self, what: str, x: Array, shape: Shape) -> Array:
+        """x with channels first, where it must have this shape."""
+        expect_kind("floats", x, what=what)
+        expect_shape(what, x, shape if self.order == "NCHW" else (shape[0], *shape[2:], shape[1]))
+        return self.to_channels_first(x)
+
+
+@dataclass(frozen=True)
+class Window(Layout):
     """Each measure is given once for all axes, as a list, or by height and width.
 
     `pads` lists what goes before each axis, then what goes after. `legacy_pad` is 1 for no padding,
@@ -73,27 +74,20 @@ class Window:
     pad_b: int | None = None
     pad_r: int | None = None
     legacy_pad: Literal[0, 1, 2, 3] = 0
-    order: Literal["NCHW", "NHWC"] = "NCHW"
-
-    def to_channels_last(self, x: Array) -> Array:
-        return x if self.order == "NHWC" else x.transpose((0, *range(2, x.ndim), 1))
-
-    def from_channels_last(self, x: Array) -> Array:
-        return x if self.order == "NHWC" else x.transpose((0, x.ndim - 1, *range(1, x.ndim - 1)))
 
     def sweeps(self, extents: Shape, kernel: Shape) -> list[Sweep]:
         """One for each spatial axis. `kernel` holds the extents to use if none are given."""
         count = len(extents)
-        kernels = self._measure("kernel", "hw", kernel, least=1)
-        strides = self._measure("stride", "hw", (1,) * count, least=1)
-        dilations = self._measure("dilation", "hw", (1,) * count, least=1)
-        pads = self._measure("pad", "tlbr", (0,) * 2 * count, least=0)
+        kernels = self.measure("kernel", "hw", kernel, least=1)
+        strides = self.measure("stride", "hw", (1,) * count, least=1)
+        dilations = self.measure("dilation", "hw", (1,) * count, least=1)
+        pads = self.measure("pad", "tlbr", (0,) * 2 * count, least=0)
         if any(pads) and self.legacy_pad in (_VALID, _SAME):
             raise Error(f"expected no explicit padding along with legacy_pad={self.legacy_pad}")
         sweeps = map(Sweep, kernels, strides, dilations, pads[:count], pads[count:])
         return list(map(self._with_legacy_padding, sweeps, extents))
 
-    def _measure(self, name: str, suffixes: str, default: Shape, least: int) -> Shape:
+    def measure(self, name: str, suffixes: str, default: Shape, least: int) -> Shape:
         single, listed = getattr(self, name), getattr(self, f"{name}s")
         apart = [getattr(self, f"{name}_{suffix}") for suffix in suffixes]
         values: Shape = listed or default

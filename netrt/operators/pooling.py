@@ -1,0 +1,100 @@
+"""The maximum or the mean of each window of an image, in one to three dimensions."""
+
+import math
+from dataclasses import dataclass
+
+from netrt.devices import Array, Arrays
+from netrt.devices.arrays import Shape
+from netrt.devices.sweeps import Sweeps, positions_in
+from netrt.errors import Error
+from netrt.operators.backward import Backward
+from netrt.operators.dtypes import converted, expect_kind, widened
+from netrt.operators.images import Window
+from netrt.operators.reductions import mean_over
+from netrt.operators.registry import gradient, operator
+
+__all__: list[str] = []
+
+
+@dataclass(frozen=True)
+class Pool(Window):
+    """With `global_pooling` the window is the image. `count_include_pad` counts the padding."""
+
+    global_pooling: bool = False
+    count_include_pad: bool = False
+
+    def over(self, x: Array) -> tuple[Array, Sweeps | None]:
+        """The images with channels first, and the sweeps; none if a window is a whole image."""
+        expect_kind("floats", x)
+        if not 3 <= x.ndim <= 5:
+            raise Error(f"expected images with 3, 4 or 5 axes, got {x.ndim}")
+        x = self.to_channels_first(x)
+        if self.global_pooling:
+            return x, None
+        sweeps = self.sweeps(x.shape[2:], (0,) * (x.ndim - 2))
+        pairs = zip(sweeps, x.shape[2:], strict=True)
+        whole = all(s.kernel == s.span == n and s.before == s.after == 0 for s, n in pairs)
+        return x, None if whole else sweeps
+
+    def per_window(self, what: str, y: Array, x: Array, sweeps: Sweeps | None) -> Array:
+        """A result or its gradient, with channels first."""
+        positions = (1,) * (x.ndim - 2) if sweeps is None else positions_in(x.shape[2:], sweeps)
+        return self.expect(what, y, x.shape[:2] + positions)
+
+    def counts(self, xp: Arrays, x: Array, sweeps: Sweeps) -> Array | int:
+        """How many terms each window's mean has."""
+        if self.count_include_pad or not any(sweep.before or sweep.after for sweep in sweeps):
+            return math.prod(sweep.kernel for sweep in sweeps)
+        return xp.maximum(xp.sum_pool(xp.full((1, 1, *x.shape[2:]), 1, x.dtype), sweeps), 1)
+
+
+def _spatial(x: Array) -> Shape:
+    return tuple(range(2, x.ndim))
+
+
+def max_pool(xp: Arrays, x: Array, *, pool: Pool) -> Array:
+    """The maximum of each window; padding takes no part."""
+    x, sweeps = pool.over(x)
+    y = xp.max(x, _spatial(x), keepdims=True) if sweeps is None else xp.max_pool(x, sweeps)
+    return pool.from_channels_first(y)
+
+
+def max_pool_gradient(xp: Arrays, x: Array, y: Array, dy: Array, *, pool: Pool) -> Array:
+    """The gradient of MaxPool's input. Pixels that tie for a maximum each get all of it."""
+    x, sweeps = pool.over(x)
+    y, dy = pool.per_window("a result", y, x, sweeps), pool.per_window("a gradient", dy, x, sweeps)
+    dx = xp.where(x == y, dy, 0) if sweeps is None else xp.max_pool_gradient(x, y, dy, sweeps)
+    return pool.from_channels_first(dx)
+
+
+def average_pool(xp: Arrays, x: Array, *, pool: Pool) -> Array:
+    """The mean of each window."""
+    wide, sweeps = pool.over(widened(x))
+    if sweeps is None:
+        y = mean_over(xp, wide, _spatial(x))
+    else:
+        y = xp.sum_pool(wide, sweeps) / pool.counts(xp, wide, sweeps)
+    return pool.from_channels_first(converted(y, x))
+
+
+def average_pool_gradient(xp: Arrays, x: Array, y: Array, dy: Array, *, pool: Pool) -> Array:
+    """The gradient of AveragePool's input."""
+    wide, sweeps = pool.over(widened(x))
+    dy, extents = pool.per_window("a gradient", widened(dy), wide, sweeps), wide.shape[2:]
+    if sweeps is None:
+        dx = xp.broadcast_to(dy / math.prod(extents), wide.shape)
+    else:
+        dx = xp.sum_pool_gradient(dy / pool.counts(xp, wide, sweeps), extents, sweeps)
+    return pool.from_channels_first(converted(dx, x))
+
+
+def _pool_rule(g: Backward) -> None:
+    g.emit_like(f"{g.op.type}Gradient", [g.x[0], g.y[0], g.dy()], [g.dx()])
+
+
+for _suffix in ("", "1D", "2D", "3D"):
+    operator(f"MaxPool{_suffix}")(max_pool)
+    operator(f"MaxPool{_suffix}Gradient")(max_pool_gradient)
+    operator(f"AveragePool{_suffix}")(average_pool)
+    operator(f"AveragePool{_suffix}Gradient")(average_pool_gradient)
+    gradient(f"MaxPool{_suffix}", f"AveragePool{_suffix}")(_pool_rule)

@@ -1,0 +1,115 @@
+"""The shapes and types that nets will give, found by tracing them: nothing is computed."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netrt.compiler import build
+from netrt.compiler.tracing.symbolic import Assumptions
+from netrt.compiler.tracing.traced import Traced, Untraceable
+from netrt.compiler.tracing.tracer import Tracer
+from netrt.devices import Arrays
+from netrt.devices.device import HOST, device_of
+from netrt.errors import Error
+from netrt.formats.tensors import data_type_of, dtype_of
+from netrt.operators.bundle import flatten, is_array, unflatten
+from netrt.operators.definition import free_blobs
+from netrt.operators.random import RandomKey
+from netrt.proto import NetDef
+from netrt.runtime.calls import Call, prepare
+from netrt.runtime.interpreter import interpret
+from netrt.runtime.workspace import NetLike, Workspace, _parse, _serialized, blob_name
+
+__all__: list[str] = []
+
+
+class Described:
+    """An array of which only the shape and the type are known."""
+
+    def __init__(self, shape: Iterable[int], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = tuple(map(int, shape)), dtype
+        if any(extent < 0 for extent in self.shape):
+            raise Error(f"expected a shape without negative extents, got {list(self.shape)}")
+
+
+def infer_types(
+    workspace: Workspace,
+    nets: Iterable[NetLike],
+    shapes: Mapping[Any, Sequence[int]] | None,
+    data_types: Mapping[Any, int] | None,
+) -> tuple[dict[str, list[int]], dict[str, int]]:
+    """`infer` in the terms of `workspace.InferShapesAndTypes`."""
+    if shapes is not None:
+        dtypes = {blob_name(name): dtype_of(kind) for name, kind in (data_types or {}).items()}
+        given = {
+            blob_name(name): Described(shape, dtypes.get(blob_name(name), np.dtype(np.float32)))
+            for name, shape in shapes.items()
+        }
+    elif data_types is None:
+        given = {name: workspace._value(name) for name in workspace.blobs}
+    else:
+        raise Error("expected blob_dimensions along with blob_types")
+    found = infer([_parse(_serialized(net)) for net in nets], given)
+    return (
+        {name: list(x.shape) for name, x in found.items()},
+        {name: data_type_of(x.dtype) for name, x in found.items()},
+    )
+
+
+def infer(nets: Iterable[NetDef], given: Mapping[str, Any]) -> dict[str, Described]:
+    """The arrays among the blobs once the nets have run, from values or `Described` ones.
+
+    Whatever follows from a blob that is not given, or from an operator that cannot be traced, is
+    left out. Shapes or types that do not go together are an error, as they would be in a run.
+    """
+    tracer, numbers = Tracer(Assumptions({}), probing=False), itertools.count()
+
+    def traced(value: Any) -> Any:
+        if value.dtype.hasobject:
+            return Described(value.shape, value.dtype)
+
+        def elements() -> NDArray[Any]:
+            return device_of(value).arrays.to_host(value).astype(object)
+
+        node = build.input_(next(numbers), tuple(value.shape), value.dtype)
+        return Traced(tracer, node, value.shape, None if type(value) is Described else elements)
+
+    blobs = {
+        name: unflatten([value], map(traced, flatten([value])))[0]
+        for name, value in given.items()
+        if value is not None
+    }
+    key = RandomKey(*(traced(Described([1], np.dtype(np.uint64))) for _ in RandomKey._fields))
+    for call in itertools.chain.from_iterable(map(prepare, nets)):
+        if not _trace(call, blobs, key, cast(Arrays, tracer)):
+            updated = {call.inputs[index] for index in call.record.updates}
+            for name in set(call.outputs) - updated:
+                blobs.pop(name, None)
+    return {name: Described(x.shape, x.dtype) for name, x in blobs.items() if is_array(x)}
+
+
+def _trace(call: Call, blobs: dict[str, Any], key: RandomKey, tracer: Arrays) -> bool:
+    """Add the call's outputs to the blobs, if they can be known."""
+    if any(name not in blobs or type(blobs[name]) is Described for name in call.inputs):
+        return False
+    for part in call.walk():
+        if not part.record.traceable:
+            return False
+        part.device = HOST
+    try:
+        interpret([call], blobs, key, tracer)
+    except Error as error:
+        if _is_untraceable(error) or not blobs.keys() >= set(free_blobs([call.op])):
+            return False
+        raise
+    return True
+
+
+def _is_untraceable(error: BaseException | None) -> bool:
+    """The interpreter wraps errors in ones that name the operator."""
+    while error is not None and not isinstance(error, Untraceable):
+        error = error.__context__
+    return error is not None
