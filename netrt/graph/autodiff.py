@@ -1,6 +1,6 @@
 """Reverse-mode differentiation of a list of operators, by each one's gradient rule."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from netrt.errors import Error, did_you_mean
@@ -62,6 +62,7 @@ class BackwardPass:
         self._overwriter: dict[str, OperatorDef] = {}
         self._results: dict[str, _Term] = {}
         self._claimed: set[Slot] = set()
+        self._outside: list[str] = []
 
     def seed(self, blob: str, gradient: Gradient) -> None:
         """Start from this gradient of the blob's last value; None stands for all ones."""
@@ -83,7 +84,8 @@ class BackwardPass:
             for name in op.input:  # an earlier value, whether or not a gradient reaches it
                 self._results.pop(name, None)
             self._overwriter.update(dict.fromkeys(written, op))
-        for blob in list(self._terms):
+        self._outside = list(self._terms)
+        for blob in self._outside:
             self._results[blob] = self._unshared(blob, self._total(blob))
 
     def make_dense(self, blob: str, *, or_zero: bool = False) -> None:
@@ -93,6 +95,18 @@ class BackwardPass:
             self._results[blob] = self._dense(blob, [gradient], self._forward_value(blob))
         elif gradient is None and or_zero:
             self._results[blob] = self._fill(blob, f"{blob}_grad", 0.0)
+
+    def accumulate(self, earlier: Mapping[str, Gradient]) -> None:
+        """Add each gradient of a blob from outside to what its blob holds, maybe from `earlier`."""
+        for blob in self._outside:
+            self.make_dense(blob)
+            held = earlier.get(blob)
+            if isinstance(held, SparseGradient):
+                raise Error(f"cannot add to the sparse gradient of {blob!r} from an earlier pass")
+            total = Slot(f"{blob}_grad") if held is None else self._given(held)
+            self._results[blob] = self._emit(
+                "Accumulate", _slots(self._results[blob]), [total], blob
+            )
 
     def finish(
         self, taken: Iterable[str] = (), prefix: str = ""

@@ -26,14 +26,22 @@ _Maker: TypeAlias = Callable[
 
 
 def backward_pass(
-    ops: Sequence[OperatorDef], ys: Losses, net: "Net | None" = None
+    ops: Sequence[OperatorDef],
+    ys: Losses,
+    net: "Net | None" = None,
+    add_to: GradientMap | None = None,
 ) -> tuple[list[OperatorDef], GradientMap]:
-    """The gradient operators for `ops`, which overwrite no blob of `net`, and the gradients."""
+    """The gradient operators for `ops`, which overwrite no blob of `net`, and the gradients.
+
+    With `add_to`, they accumulate: in its blobs, where it has one, and otherwise in new ones.
+    """
     backward = BackwardPass(ops)
     losses: Any = [ys] if isinstance(ys, str | BlobReference) else ys
     for blob in losses:
         backward.seed(str(blob), _as_names(ys[blob]) if isinstance(ys, Mapping) else None)
     backward.run()
+    if add_to is not None:
+        backward.accumulate({str(blob): _as_names(held) for blob, held in add_to.items()})
     gradient_ops, gradients = backward.finish(net.UsedBlobNames() if net else ())
     return gradient_ops, {
         BlobReference(blob, net): _as_references(names, net) for blob, names in gradients.items()

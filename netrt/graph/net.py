@@ -84,6 +84,7 @@ class Net:
         self._defined_at_size: tuple[int, int] | None = None
         self._reserved: set[str] = set()
         self._attributes: dict[str, list[Any]] = {}
+        self._gradients: GradientMap = {}  # of all backward passes so far
 
     def Proto(self) -> NetDef:
         """The net's message itself: editing it edits the net."""
@@ -342,14 +343,20 @@ class Net:
 
     # Gradients
 
-    def AddGradientOperators(self, ys: Losses, skip: int = 0) -> GradientMap:
+    def AddGradientOperators(
+        self, ys: Losses, skip: int = 0, *, accumulate: bool = False
+    ) -> GradientMap:
         """Append the backward pass, and return each blob's gradient.
 
         Args:
             ys: losses, whose elements are all summed; or blobs mapped to their gradients.
             skip: how many operators at the start of the net to leave out.
+            accumulate: for parameters and other blobs from outside, add to what the gradient's blob
+                holds. A blob that is missing, or of another shape, counts as zero.
         """
-        ops, gradients = backward_pass(self._proto.op[skip:], ys, self)
+        add_to = self._gradients if accumulate else None
+        ops, gradients = backward_pass(self._proto.op[skip:], ys, self, add_to)
+        self._gradients.update(gradients)
         self.AddExternalInput(*(b for b in rewrite.free_blobs(ops) if not self.BlobIsDefined(b)))
         self.extend_ops(ops)
         return gradients

@@ -183,7 +183,7 @@ def _names_within_loop(op: OperatorDef, names: Mapping[str, str]) -> dict[str, s
     mentioned = all_names([op])
     inner = {old: new for old, new in names.items() if old in mentioned and old != new}
     # A gradient buffer is found by the name of the buffer that it belongs to.
-    for old in _named_by(op, "link_external"):
+    for old in _named_by(op, "link_external", "alias_src"):
         if f"{old}_grad" in _named_by(op, "backward_link_external"):
             inner[f"{old}_grad"] = f"{inner.get(old, old)}_grad"
     # A blob of the loop's own steps aside when another takes its name.

@@ -27,13 +27,16 @@ def recurrent_net(
     outputs_with_grads: Iterable[int] = (0,),
     recompute_blobs_on_backward: Iterable[Blob] | None = None,
     forward_only: bool = False,
+    *,
+    step_outputs: Sequence[Blob] = (),
 ) -> tuple[BlobReference, ...]:
     """Add to `net` a RecurrentNetwork that runs `cell_net` once for each step of a sequence.
 
     Whatever else `cell_net` reads comes from `net`, and gets a gradient summed over the steps.
 
     Args:
-        inputs: one pair: the cell's blob for a step, `[1, N, D]`, and the sequence, `[T, N, D]`.
+        inputs: for each sequence, the cell's blob for a step, `[1, N, D]`, and the sequence,
+            `[T, N, D]`. The first one sets the number of steps.
         initial_cell_inputs: for each state, the cell's blob for its previous value, and the blob
             with its initial value.
         links: from each state's previous value to the cell's blob with its next value.
@@ -43,13 +46,19 @@ def recurrent_net(
         recompute_blobs_on_backward: the cell's blobs to compute again and not keep. One is kept all
             the same where that could give another value, as with a random operator's.
         forward_only: build no backward step net.
+        step_outputs: further blobs of the cell, each `[1, ...]`, to return for all steps.
 
     Returns:
         For each state, its values after all steps, `[T, N, D]`, and after the last, `[1, N, D]`.
+        Then `[T, ...]` for each of `step_outputs`.
     """
-    if len(inputs) != 1:
-        raise Error(f"recurrent_net: expected one sequence, got {len(inputs)}: concatenate them")
-    sequence = str(scoped_blob(inputs[0][1]))
+    if not inputs:
+        raise Error("recurrent_net: expected at least one sequence")
+    sequences: list[str] = []
+    for _, blob in inputs:
+        blob = scoped_blob(blob)
+        # A sequence's gradient is found by its name, so each link needs a name of its own.
+        sequences.append(str(net.Alias(blob, net.NextBlob(blob)) if blob in sequences else blob))
     initial = [str(scoped_blob(blob)) for _, blob in initial_cell_inputs]
     previous = [str(blob) for blob, _ in initial_cell_inputs]
     next_by_previous = {str(old): str(new) for old, new in links.items()}
@@ -70,34 +79,37 @@ def recurrent_net(
 
     buffers = [fresh(f"{scope}/{name}_states") for name in previous]
     outputs = [fresh(f"{name}_{part}") for name in following for part in ("all", "last")]
+    outputs += [fresh(f"{blob}_all") for blob in step_outputs]
     workspaces = fresh(ScopedName(f"{scope}/step_workspaces"))
 
     try:
-        step = make_step(cell_net.Proto(), str(inputs[0][0]), previous, following, clock)
-        _avoid_outer_names(step, {sequence, *initial, *outputs})
+        rows, results = [str(blob) for blob, _ in inputs], [*following, *map(str, step_outputs)]
+        step = make_step(cell_net.Proto(), rows, previous, results, clock)
+        _avoid_outer_names(step, {*sequences, *initial, *outputs})
+        next_, stacked = step.next[: len(previous)], step.next[len(previous) :]
         row_of = [buffer for buffer in buffers for _ in range(2)]
         arguments: dict[str, Any] = {
-            "alias_src": row_of,
+            "alias_src": [*row_of, *stacked],
             "alias_dst": outputs,
-            "alias_offset": [1, -1] * len(buffers),
+            "alias_offset": [1, -1] * len(buffers) + [0] * len(stacked),
             "recurrent_states": buffers,
-            "initial_recurrent_state_ids": range(1, 1 + len(buffers)),
-            "link_internal": [*_interleaved(step.previous, step.next), step.input],
-            "link_external": [*row_of, sequence],
-            "link_offset": [0, 1] * len(buffers) + [0],
+            "initial_recurrent_state_ids": range(len(sequences), len(sequences) + len(buffers)),
+            "link_internal": [*_interleaved(step.previous, next_), *step.inputs],
+            "link_external": [*row_of, *sequences],
+            "link_offset": [0, 1] * len(buffers) + [0] * len(sequences),
             "enable_rnn_executor": 1,
             "step_net": step.net,
             "timestep": clock,
         }
         if not forward_only:
             recompute = [str(blob) for blob in recompute_blobs_on_backward or ()]
-            arguments |= _backward_arguments(step, [*row_of, sequence], recompute, scope)
+            arguments |= _backward_arguments(step, buffers, sequences, recompute, scope)
             arguments["outputs_with_grads"] = list(outputs_with_grads)
     except Error as error:
         raise Error(f"recurrent_net: step net {cell_net.Name()!r}: {error}") from None
 
     net.RecurrentNetwork(
-        [BlobReference(name) for name in (sequence, *initial, *step.outer)],
+        [BlobReference(name) for name in (*sequences, *initial, *step.outer)],
         [BlobReference(name) for name in (*outputs, workspaces)],
         **arguments,
     )
@@ -130,22 +142,29 @@ def set_rnn_executor_config(
 
 
 def _backward_arguments(
-    step: Step, link_external: list[str], recompute: list[str], scope: str
+    step: Step, buffers: list[str], sequences: list[str], recompute: list[str], scope: str
 ) -> dict[str, Any]:
-    gradient_buffers = [f"{name}_grad" for name in link_external]
-    backward = make_backward_step(step, recompute, {*link_external, *gradient_buffers}, scope)
+    count = len(buffers)
+    stacked = step.next[count:]
+    taken = {name + end for name in (*buffers, *sequences, *stacked) for end in ("", "_grad")}
+    backward = make_backward_step(step, recompute, taken, scope)
     gradients = backward.gradients
-    linked = _interleaved(backward.arriving, [gradients[name] for name in step.previous])
-    if step.input in gradients:  # a sequence of integers has none
-        linked.append(gradients[step.input])
-    positions = enumerate(step.outer, start=1 + len(step.previous))
+    links = []  # the step's blob, the buffer whose gradient it is a row of, and that row
+    for arriving, previous, buffer in zip(backward.arriving, step.previous, buffers, strict=False):
+        links += [(arriving, buffer, 1), (gradients[previous], buffer, 0)]
+    for name, sequence in zip(step.inputs, sequences, strict=True):
+        if name in gradients:  # a sequence of integers has none
+            links.append((gradients[name], sequence, 0))
+    for arriving, name in zip(backward.arriving[count:], stacked, strict=True):
+        links.append((arriving, name, 0))
+    positions = enumerate(step.outer, start=len(sequences) + count)
     params = {position: gradients[name] for position, name in positions if name in gradients}
     return {
         "param": list(params),
         "param_grads": list(params.values()),
-        "backward_link_internal": linked,
-        "backward_link_external": gradient_buffers[: len(linked)],
-        "backward_link_offset": [*[1, 0] * len(step.previous), 0][: len(linked)],
+        "backward_link_internal": [name for name, _, _ in links],
+        "backward_link_external": [f"{buffer}_grad" for _, buffer, _ in links],
+        "backward_link_offset": [offset for _, _, offset in links],
         "recompute_blobs_on_backward": backward.recomputed,
         "backward_step_net": backward.net,
     }
@@ -154,10 +173,10 @@ def _backward_arguments(
 def _avoid_outer_names(step: Step, outer: set[str]) -> None:
     """Rename the step's linked blobs where they have the name of one of the loop's own operands."""
     taken = rewrite.all_names(step.net.op) | outer
-    linked = (step.input, *step.previous, *step.next)
+    linked = (*step.inputs, *step.previous, *step.next)
     names = {name: rewrite.unused_name(f"{name}_t", taken) for name in linked if name in outer}
     step.net = rewrite.rename(step.net, names)
-    step.input = names.get(step.input, step.input)
+    step.inputs = [names.get(name, name) for name in step.inputs]
     step.previous = [names.get(name, name) for name in step.previous]
     step.next = [names.get(name, name) for name in step.next]
 

@@ -18,13 +18,14 @@ __all__: list[str] = []
 class Step:
     """A step net and the roles of its blobs.
 
-    It writes to neither `input` nor `previous`, and it writes each of `next`, which all differ:
+    It writes to neither `inputs` nor `previous`, and it writes each of `next`, which all differ:
     those are views of the loop's buffers, so that nothing else would reach the right row.
     """
 
     net: NetDef
-    input: str
+    inputs: list[str]
     previous: list[str]
+    # The next states, and then any outputs that are no states.
     next: list[str]
     # Whatever else it reads: the same blobs at every step.
     outer: list[str]
@@ -35,18 +36,22 @@ class BackwardStep:
     """A backward step net. It reads `arriving` and writes `gradients`, all distinct blobs."""
 
     net: NetDef
-    # The gradients of the next states.
+    # The gradients of the step's `next`.
     arriving: list[str]
-    # Dense gradients: of every previous state, and of the input and outer blobs that have one.
+    # Dense gradients: of every previous state, and of the inputs and outer blobs that have one.
     gradients: dict[str, str]
     recomputed: list[str]
 
 
 def make_step(
-    cell: NetDef, input_: str, previous: Sequence[str], next_: Sequence[str], timestep: str
+    cell: NetDef,
+    inputs: Sequence[str],
+    previous: Sequence[str],
+    next_: Sequence[str],
+    timestep: str,
 ) -> Step:
     """A copy of the cell, with the copies and renames that `Step` calls for."""
-    linked = [input_, *previous]
+    linked = [*inputs, *previous]
     if len({*linked, timestep}) <= len(linked):
         raise Error(
             f"the input, states and timestep need distinct blobs, got {[*linked, timestep]}"
@@ -77,14 +82,14 @@ def make_step(
     outer = [name for name in declared if name not in {*linked, timestep, *unlinked}]
     for index, name in enumerate(results):
         if name not in unlinked:
-            results[index] = fresh(f"{previous[index]}_next")
+            results[index] = fresh(f"{previous[index] if index < len(previous) else name}_next")
             ops.append(_copy(name, results[index]))
         unlinked.discard(name)
 
     net = rewrite.clone(cell, ops)
     net.type = cell.type or "simple"
     net.external_input[:] = dict.fromkeys([*declared, *rewrite.free_blobs(ops)])
-    return Step(net, input_, list(previous), results, outer)
+    return Step(net, list(inputs), list(previous), results, outer)
 
 
 def make_backward_step(
@@ -101,7 +106,7 @@ def make_backward_step(
     backward.run()
     for name in step.previous:
         backward.make_dense(name, or_zero=True)
-    for name in (step.input, *step.outer):
+    for name in (*step.inputs, *step.outer):
         backward.make_dense(name)
     # In Caffe2 a step writes to an outer blob of the same name, such as a term of a gradient.
     ops, gradients = backward.finish(used, prefix=f"{scope}/")
@@ -119,7 +124,7 @@ def make_backward_step(
     net.external_input.extend(rewrite.free_blobs(ops))
     if step.net.HasField("device_option"):
         net.device_option.CopyFrom(step.net.device_option)
-    names = [name for name in (step.input, *step.previous, *step.outer) if name in gradients]
+    names = [name for name in (*step.inputs, *step.previous, *step.outer) if name in gradients]
     return BackwardStep(
         net,
         arriving,

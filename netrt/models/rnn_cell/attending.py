@@ -75,6 +75,9 @@ class AttentionCell(RNNCell):
     def get_output_dim(self) -> int:
         return self.decoder_state_dim + self.encoder_output_dim
 
+    def _skips_padding(self) -> bool:
+        return self.decoder_cell._skips_padding()
+
     def get_attention_weights(self) -> BlobReference:
         """The weights `[N, S, 1]` of the step that was added last."""
         if self._weights is None:
@@ -296,11 +299,12 @@ def LSTMWithAttention(
     *,
     drop_states: bool = False,
     static_rnn_unroll_size: int | None = None,
+    **options: Any,
 ) -> tuple[BlobReference, ...]:
     """An `LSTMWithAttentionCell` over a sequence. An initial state that is None is learned.
 
     Returns all steps and the last step of the hidden state, the cell state, the context and, for
-    SoftCoverage, the coverage.
+    SoftCoverage, the coverage. `options` are those of `RNNCell.apply_over_sequence`.
     """
     cell = LSTMWithAttentionCell(
         encoder_output_dim,
@@ -331,6 +335,6 @@ def LSTMWithAttention(
     steps = static_rnn_unroll_size
     whole = cell if steps is None else UnrolledCell(cell, steps)
     _, results = whole.apply_over_sequence(
-        model, decoder_inputs, decoder_input_lengths, states, outputs_with_grads
+        model, decoder_inputs, decoder_input_lengths, states, outputs_with_grads, **options
     )
     return results

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from netrt.errors import Error
 from netrt.graph.blobs import Blob, BlobReference, scoped_blob, scoped_blobs
 from netrt.graph.scope import NameScope
 from netrt.models import brew
 from netrt.models.model_helper import ModelHelper
+from netrt.models.options import Options, Traversal, without_padding
 from netrt.models.rnn_cell.states import StateInitializer
 from netrt.models.rnn_cell.step import Step
 
@@ -55,23 +56,45 @@ class RNNCell:
         seq_lengths: Blob | None = None,
         initial_states: Sequence[Blob] | None = None,
         outputs_with_grads: Sequence[int] | None = None,
+        **options: Any,
     ) -> tuple[BlobReference, tuple[BlobReference, ...]]:
         """Run the cell over `inputs`, `[T, N, D]`.
 
         Returns its output for all steps, and two blobs for each state: all steps and the last.
         An initial state is `[D]`, `[N, D]` or `[1, N, D]`. `outputs_with_grads` is stored in the
         net for Caffe2; in netrt every result that has a gradient contributes.
+
+        Keyword Args:
+            mask: `[T, N]`. Where it is zero, the step is skipped and every state is kept.
+            masked_output: "zero" makes the output state zero there, for the next step too.
+            resets: `[T, N]`. Where it is set, the row starts that step from its initial states.
+            go_backwards: run from each row's last valid step to its first. The results stay
+                aligned with the inputs.
+            truncate_gradient: only this many last steps have gradients.
+            carry_state: each run of the net starts from the last states of the run before.
+            last_step_only: return only the last step, of the output and of each state.
         """
+        chosen = Options.of(options)
         if initial_states is None:
             initial_states = self._create_initial_states(model)
         initial = self._one_per_state(initial_states, "initial states")
-        lengths = optional_blob(seq_lengths)
-        prepared = scoped_blob(self.prepare_input(model, scoped_blob(inputs)))
+        lengths, sequence = optional_blob(seq_lengths), scoped_blob(inputs)
+        traversal = Traversal(model.net, sequence, lengths, chosen, self.name)
+        sequence = traversal.arrange(sequence)
+        if lengths is not None and self._skips_padding() and not self.forward_only:
+            # The states are safe from NaN in the padding, but the weights' gradients are not.
+            sequence = without_padding(model.net, sequence, lengths, self.scope("unpadded"))
+        prepared = scoped_blob(self.prepare_input(model, sequence))
         if outputs_with_grads is None:
             outputs_with_grads = [2 * self.get_output_state_index()]
-        step = self._build_step(model, lengths)
-        results = self._repeat(model, step, prepared, initial, outputs_with_grads)
-        return self._prepare_output_sequence(model, results), results
+        start = traversal.start(initial, model.param_init_net)
+        step = self._build_step(model, prepared, lengths, traversal)
+        results = traversal.finish(self._repeat(model, step, start, outputs_with_grads))
+        if chosen.last_step_only:
+            as_sequences = [last for last in results for _ in range(2)]
+            return self._prepare_output_sequence(model, as_sequences), results
+        output = self._prepare_output_sequence(model, results)
+        return output if output in results else traversal.zero_masked(output), results
 
     def apply(
         self,
@@ -158,6 +181,10 @@ class RNNCell:
 
     # Machinery
 
+    def _skips_padding(self) -> bool:
+        """Whether the cell's inputs are floats that it ignores from each row's length on."""
+        return False
+
     def _create_initial_states(self, model: ModelHelper) -> list[BlobReference]:
         if self.initializer is None:
             raise Error(f"{self._title()} has no initializer: give it one, or give initial states")
@@ -181,7 +208,13 @@ class RNNCell:
             after = self._apply(*arguments)
         return self._one_per_state(after, "results of a step")
 
-    def _build_step(self, model: ModelHelper, seq_lengths: BlobReference | None) -> Step:
+    def _build_step(
+        self,
+        model: ModelHelper,
+        inputs: BlobReference,
+        seq_lengths: BlobReference | None,
+        traversal: Traversal,
+    ) -> Step:
         inner = ModelHelper(
             self.name, model.init_params, param_model=model, arg_scope=model.arg_scope
         )
@@ -189,23 +222,24 @@ class RNNCell:
         input_t, timestep, *before = inner.net.AddExternalInputs(
             *scoped_blobs(["input_t", "timestep", *names])
         )
-        after = self._advance(inner, input_t, seq_lengths, before, timestep)
+        entered = traversal.enter(inner.net, before)
+        after: States = self._advance(inner, input_t, seq_lengths, entered, timestep)
+        after = traversal.leave(inner.net, after, self.get_output_state_index())
         declared = inner.net.external_outputs
         inner.net.AddExternalOutputs(*(state for state in after if state not in declared))
         recomputed = scoped_blobs(self.recompute_blobs)
-        return Step(inner.net, input_t, timestep, before, after, recomputed)
+        return Step(
+            inner.net, {input_t: inputs} | traversal.controls, timestep, before, after, recomputed
+        )
 
     def _repeat(
         self,
         model: ModelHelper,
         step: Step,
-        inputs: BlobReference,
         initial_states: States,
         outputs_with_grads: Sequence[int],
     ) -> tuple[BlobReference, ...]:
-        return step.loop(
-            model, inputs, initial_states, self.name, outputs_with_grads, self.forward_only
-        )
+        return step.loop(model, initial_states, self.name, outputs_with_grads, self.forward_only)
 
     def _unused_blob(self, model: ModelHelper, name: str) -> BlobReference:
         """A blob in the cell's scope that an earlier use of the cell in this net does not hold."""

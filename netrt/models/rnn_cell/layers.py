@@ -6,6 +6,7 @@ from typing import Any
 from netrt.errors import Error
 from netrt.graph.blobs import Blob
 from netrt.models.model_helper import ModelHelper
+from netrt.models.options import Options
 from netrt.models.rnn_cell.basic import BasicRNNCell
 from netrt.models.rnn_cell.cell import RNNCell
 from netrt.models.rnn_cell.gru import GRUCell
@@ -63,8 +64,10 @@ class Layer:
                 for several layers, a list of such dicts.
             return_last_layer_only: if false, the results of all layers.
             static_rnn_unroll_size: build this many steps as plain operators, with no loop.
-            cell_kwargs: for the cell class, as are the remaining options.
+            cell_kwargs: the sequence options of `RNNCell.apply_over_sequence`. All else is for the
+                cell class, as are the remaining arguments.
         """
+        options = {name: cell_kwargs.pop(name) for name in Options.names() if name in cell_kwargs}
         widths = list(dim_out) if isinstance(dim_out, Sequence) else [dim_out]
         if not widths:
             raise Error(f"{self.__name__}: expected the width of at least one layer in dim_out")
@@ -91,10 +94,10 @@ class Layer:
         last_layer = 2 * sum(len(cell.get_state_names()) for cell in cells[:-1])
         with_grads = [last_layer + index for index in outputs_with_grads]
         _, results = whole.apply_over_sequence(
-            model, input_blob, seq_lengths, initial_states, with_grads
+            model, input_blob, seq_lengths, initial_states, with_grads, **options
         )
         if return_last_layer_only:
-            results = results[last_layer:]
+            results = results[last_layer // 2 if options.get("last_step_only") else last_layer :]
         if not return_params:
             return results
         return *results, _stack_params(cells, scope) if stacked else _params(cells[0])

@@ -1,6 +1,6 @@
 """A cell's step net, and the two ways to repeat it: as a loop, or as copies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from netrt.graph import rewrite
@@ -17,13 +17,13 @@ __all__: list[str] = []
 
 @dataclass(frozen=True)
 class Step:
-    """A net that takes `input_t`, `timestep` and the states `before` to the states `after`.
+    """A net that takes a row of each sequence, `timestep` and the states `before` to those `after`.
 
     `loop` and `unroll` both return two blobs for each state: all steps, and the last.
     """
 
     net: Net
-    input_t: BlobReference
+    sequences: Mapping[BlobReference, BlobReference]  # by the net's blob for a row
     timestep: BlobReference
     before: Sequence[BlobReference]
     after: Sequence[BlobReference]
@@ -32,7 +32,6 @@ class Step:
     def loop(
         self,
         model: ModelHelper,
-        inputs: BlobReference,
         initial_states: Sequence[BlobReference],
         scope: str | None,
         outputs_with_grads: Sequence[int],
@@ -42,7 +41,7 @@ class Step:
         results = recurrent_net(
             model.net,
             self.net,
-            inputs=[(self.input_t, inputs)],
+            inputs=list(self.sequences.items()),
             initial_cell_inputs=list(zip(self.before, initial_states, strict=True)),
             links=dict(zip(self.before, self.after, strict=True)),
             timestep=self.timestep,
@@ -54,26 +53,22 @@ class Step:
         return tuple(results)
 
     def unroll(
-        self,
-        model: ModelHelper,
-        inputs: BlobReference,
-        initial_states: Sequence[BlobReference],
-        steps: int,
+        self, model: ModelHelper, initial_states: Sequence[BlobReference], steps: int
     ) -> tuple[BlobReference, ...]:
         """Add a copy of the operators for each step. The copies share their parameters."""
         net = model.net
-        slices = [net.NextBlob(inputs + f"_timestep_{t}") for t in range(steps)]
-        net.Split(inputs, slices, axis=0, split=[1] * steps)
+        slices = [_split(net, sequence, steps) for sequence in self.sequences.values()]
+        first = slices[0][0]
         # An initial state may lack the axes of time and batch: add zeros of shape [1, N, 1].
-        rows = net.ReduceBackSum(slices[0], slices[0] + "_rows")
-        zeros = net.ConstantFill(rows, slices[0] + "_zeros", value=0.0, extra_shape=[1])
+        rows = net.ReduceBackSum(first, first + "_rows")
+        zeros = net.ConstantFill(rows, first + "_zeros", value=0.0, extra_shape=[1])
         states = [
             net.Add([initial, zeros], _at(net, 0, state))
             for initial, state in zip(initial_states, self.before, strict=True)
         ]
         history = []
-        for t, input_t in enumerate(slices):
-            states = self._copy(model, t, input_t, states)
+        for t, inputs in enumerate(zip(*slices, strict=True)):
+            states = self._copy(model, t, [*inputs, *states])
             history.append(states)
         results: list[BlobReference] = []
         for state, values in zip(self.after, zip(*history, strict=True), strict=True):
@@ -83,13 +78,13 @@ class Step:
         return tuple(results)
 
     def _copy(
-        self, model: ModelHelper, t: int, input_t: BlobReference, states: Sequence[BlobReference]
+        self, model: ModelHelper, t: int, operands: Sequence[BlobReference]
     ) -> list[BlobReference]:
-        """Add step `t`, and return its states."""
+        """Add step `t` on the sequences' rows and the states, and return its states."""
         step = self.net.Proto()
         timestep = self.constant_timestep(model, _at(model.net, t, self.timestep), t)
         given = zip(
-            [self.input_t, self.timestep, *self.before], [input_t, timestep, *states], strict=True
+            [self.timestep, *self.sequences, *self.before], [timestep, *operands], strict=True
         )
         written = dict.fromkeys(name for op in step.op for name in op.output)
         names = {name: str(_at(model.net, t, name)) for name in written}
@@ -106,6 +101,12 @@ class Step:
             [], blob, shape=[1], value=t, dtype=DataType.INT32, device_option=DeviceOption(CPU)
         )
         return blob
+
+
+def _split(net: Net, sequence: BlobReference, steps: int) -> list[BlobReference]:
+    rows = [net.NextBlob(sequence + f"_timestep_{t}") for t in range(steps)]
+    net.Split(sequence, rows, axis=0, split=[1] * steps)
+    return rows
 
 
 def _at(net: Net, t: int, blob: str | BlobReference) -> BlobReference:

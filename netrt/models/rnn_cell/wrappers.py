@@ -29,6 +29,9 @@ class WrapperCell(RNNCell):
     def get_output_dim(self) -> int:
         return self.internal_cell.get_output_dim()
 
+    def _skips_padding(self) -> bool:
+        return self.internal_cell._skips_padding()
+
     def prepare_input(self, model: ModelHelper, input_blob: Blob) -> Blob:
         return self.internal_cell.prepare_input(model, input_blob)
 
@@ -104,8 +107,7 @@ class UnrolledCell(WrapperCell):
         self,
         model: ModelHelper,
         step: Step,
-        inputs: BlobReference,
         initial_states: States,
         outputs_with_grads: Sequence[int],
     ) -> tuple[BlobReference, ...]:
-        return step.unroll(model, inputs, initial_states, self.T)
+        return step.unroll(model, initial_states, self.T)

@@ -75,6 +75,10 @@ def recurrent_network_gradient(
         state: _StateGradient(xp, rows, count_steps(tape))
         for state, rows in initial_rows(xp, tape).items()
     }
+    started = list(states.values())
+    for name, output in zip(context.op.input[first_output:-1], inputs[first_output:], strict=False):
+        if name in loop.aliases and (source := loop.aliases[name].state) in loop.stacked:
+            states[source] = _StateGradient(xp, output[:0], count_steps(tape))
     for name, given in zip(graded, inputs, strict=False):
         if name not in loop.aliases or loop.aliases[name].state not in states:
             raise Error(f"the output {name!r} is not an alias of one of the loop's states")
@@ -97,7 +101,7 @@ def recurrent_network_gradient(
     return (
         sequence_gradients.pop(0),
         *totals,
-        *(state.of_input(start) for state, start in zip(states.values(), starts, strict=True)),
+        *(state.of_input(start) for state, start in zip(started, starts, strict=True)),
         *sequence_gradients.values(),
     )
 
@@ -193,7 +197,7 @@ def _run_backward(
 
 def _graded_sequences(loop: Loop, inputs: Sequence[str]) -> dict[str, int]:
     """The backward links' buffers that belong to no state, each with the index of its input."""
-    states = {f"{state}_grad" for state in loop.recurrent_states}
+    states = {f"{state}_grad" for state in (*loop.recurrent_states, *loop.stacked)}
     names = [f"{name}_grad" for name in inputs]
     # A net that was renamed may still have the sequence's old name here.
     return {

@@ -1,13 +1,13 @@
 """RecurrentNetwork: the forward loop."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from netrt.devices.arrays import Array, Arrays, Step
 from netrt.errors import Error, did_you_mean
-from netrt.operators.bundle import flatten, unflatten
+from netrt.operators.bundle import flatten, is_array, unflatten
 from netrt.operators.context import Context
 from netrt.operators.recurrent.links import Links, StepBlobs, check_link
 from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Link, Loop, Row, picked
@@ -15,6 +15,8 @@ from netrt.operators.recurrent.tape import Recording, Tape
 from netrt.operators.registry import MANY, operator
 
 __all__: list[str] = []
+
+_Key = TypeVar("_Key")
 
 
 @operator(
@@ -47,7 +49,7 @@ def recurrent_network(
     return (*outputs, tape)
 
 
-@operator("RecurrentNetworkBlobFetcher", traceable=False)
+@operator("RecurrentNetworkBlobFetcher", traceable=False, effectful=True)
 def fetch_step_blobs(xp: Arrays, tape: Any, *, prefix: str = "rnn", context: Context) -> Any:
     """Repeat a forward run, store each blob of step t as `<prefix>_<name><t>`, and list them."""
     tape = expect_tape(tape)
@@ -70,7 +72,7 @@ def run_forward(
     for link in loop.links:
         if link.buffer in initial:
             check_link(link, initial[link.buffer].shape[0])
-    if steps == 0:
+    if steps == 0 and not loop.stacked:
         return Recording(initial, {})
 
     # A state with k initial rows carries k rows. Each step adds one and is done with the oldest.
@@ -88,18 +90,33 @@ def run_forward(
         saved.update({name: blobs[name] for name in to_save(blobs)})
         finished = [blobs.row((state, 0)) for state in initial]
         following = [blobs.row((state, row + 1)) for state, row in carried_rows]
+        finished += [_only_row(name, blobs[name]) for name in loop.stacked]
         return Step(following, [*finished, *flatten(list(saved.values()))])
 
     start = [initial[state][row, ...] for state, row in carried_rows]
+    names = [*initial, *loop.stacked]
+    if steps == 0:  # only a step can tell the shapes of what is stacked
+        zeros = list(zero_rows(xp, given).values())
+        rows = step(xp.full((), 0, np.int32), start, zeros).stacked
+        return Recording(
+            {n: row[None][:0] for n, row in zip(names, rows, strict=False)} | initial, {}
+        )
     histories, stacks, _ = xp.scan(step, steps, start, list(given.values()))
-    parts = {state: [stack] for state, stack in zip(initial, stacks, strict=False)}
+    parts = {state: [stack] for state, stack in zip(names, stacks, strict=False)}
     for (state, _), history in zip(carried_rows, histories, strict=True):
         parts[state].append(history[-1:])
-    saved_stacks = unflatten(list(saved.values()), iter(stacks[len(initial) :]))
+    saved_stacks = unflatten(list(saved.values()), iter(stacks[len(names) :]))
     return Recording(
         {state: xp.concatenate(rows) for state, rows in parts.items()},
         dict(zip(saved, saved_stacks, strict=True)),
     )
+
+
+def _only_row(name: str, value: Any) -> Array:
+    if not is_array(value) or value.shape[:1] != (1,):
+        raise Error(f"expected the step's output {name!r} as an array of shape [1, ...]")
+    row: Array = value[0, ...]
+    return row
 
 
 def expect_tape(value: object) -> Tape:
@@ -164,5 +181,5 @@ def rows_over_time(
     }
 
 
-def zero_rows(xp: Arrays, buffers: dict[str, Array]) -> dict[str, Array]:
+def zero_rows(xp: Arrays, buffers: dict[_Key, Array]) -> dict[_Key, Array]:
     return {name: xp.full(rows.shape[1:], 0, rows.dtype) for name, rows in buffers.items()}

@@ -35,7 +35,10 @@ class Link(NamedTuple):
 
 
 class Alias(NamedTuple):
-    """An output: a state's buffer from row `offset` on, counted from the end if negative."""
+    """An output: a state's buffer from row `offset` on, counted from the end if negative.
+
+    In place of a state, netrt takes a blob of the step, whose buffer has a row from each step.
+    """
 
     state: str
     offset: int
@@ -75,8 +78,11 @@ class Loop:
             output: Alias(state, offset)
             for output, state, offset in self._columns("alias_dst", "alias_src", "alias_offset")
         }
-        for state in self.alias_src:
-            if state not in self.initial_ids:
+        self.stacked = [
+            name for name in dict.fromkeys(self.alias_src) if name not in self.initial_ids
+        ]
+        for state in self.stacked:
+            if not any(state in op.output for op in self.step_net.op):
                 hint = did_you_mean(state, self.initial_ids)
                 raise Error(f"expected a recurrent state in alias_src, got {state!r}{hint}")
 

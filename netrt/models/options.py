@@ -1,0 +1,207 @@
+"""The sequence options, as operators around any step: before its loop, inside it, and after it."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from netrt.errors import Error, did_you_mean
+from netrt.graph.blobs import Blob, BlobReference, scoped_blob
+from netrt.graph.net import Net
+
+__all__: list[str] = []
+
+_Blobs = Sequence[BlobReference]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The keywords that `scan`, `apply_over_sequence` and the layer functions share."""
+
+    mask: Blob | None = None
+    masked_output: Literal["keep", "zero"] = "keep"
+    resets: Blob | None = None
+    go_backwards: bool = False
+    truncate_gradient: int | None = None
+    carry_state: bool = False
+    last_step_only: bool = False
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
+        for name in keywords:
+            if name not in cls.names():
+                raise Error(f"unknown sequence option {name!r}{did_you_mean(name, cls.names())}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        if self.masked_output not in ("keep", "zero"):
+            raise Error(f"expected masked_output 'keep' or 'zero', got {self.masked_output!r}")
+        k: object = self.truncate_gradient
+        if k is not None and (isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1):
+            raise Error(f"expected None or a positive number as truncate_gradient, got {k!r}")
+
+
+class Traversal:
+    """One pass of a step over sequences. Without options, it adds no operator.
+
+    Call `arrange` on each sequence and `start`; build the step between `enter` and `leave`; repeat
+    it over the sequences and the `controls`; and hand the results to `finish`.
+
+    Args:
+        like: one of the sequences.
+        lengths: of the rows. Keeping the states beyond them is left to the step.
+        scope: the prefix of the new blobs' names.
+    """
+
+    def __init__(
+        self,
+        net: Net,
+        like: BlobReference,
+        lengths: BlobReference | None,
+        options: Options,
+        scope: str | None,
+    ) -> None:
+        self._net, self._like, self._options = net, like, options
+        self._prefix = f"{scope}/" if scope else ""
+        self._initial: _Blobs = []
+        self._carried: _Blobs = []
+        self._kept: _Blobs = []
+        # Masks in the order in which the steps run, and the step's blob for a row of each.
+        self._masks: dict[str, BlobReference] = {}
+        self.controls: dict[BlobReference, BlobReference] = {}
+
+        self._mask = None if options.mask is None else self.valid_steps(None, options.mask)[0]
+        limited = self._mask is not None or lengths is not None
+        zeroes = options.masked_output == "zero" and limited
+        if zeroes or options.go_backwards or options.resets is not None:
+            self._valid, self._ends = self.valid_steps(lengths, self._mask)
+        if self._mask is not None:
+            self._masks["running"] = self._in_order(self._mask)
+        if zeroes:
+            self._masks["valid"] = self._in_order(self._valid)
+        if options.resets is not None:
+            resets, _ = self.valid_steps(None, options.resets)
+            self._masks["reset"] = self._in_order(self._add("And", [self._valid, resets], "resets"))
+        if options.truncate_gradient is not None:
+            inputs = [like, self._ends] if options.go_backwards else [like]
+            count = options.truncate_gradient
+            self._masks["trained"] = self._add("LastSteps", inputs, "last_steps", count=count)
+
+    def valid_steps(
+        self, lengths: BlobReference | None, mask: Blob | None
+    ) -> tuple[BlobReference, BlobReference]:
+        """A boolean mask of the steps that both allow, and where each row's last one ends."""
+        inputs = [self._like, *(scoped_blob(blob) for blob in (lengths, mask) if blob is not None)]
+        outputs = [self._name("valid_steps"), self._name("valid_lengths")]
+        valid, ends = self._net.ValidSteps(inputs, outputs, sequence_lengths=lengths is not None)
+        return valid, ends
+
+    # Before the loop
+
+    def arrange(self, sequence: BlobReference) -> BlobReference:
+        """The sequence in the order in which the steps run, with zeros at the masked ones."""
+        # A weight's gradient multiplies the input by zero there, which NaN would survive.
+        return self._in_order(self._zeroed(self._mask, sequence))
+
+    def start(self, initial: _Blobs, init_net: Net | None) -> _Blobs:
+        """The states with which the first step starts."""
+        self._initial = initial
+        if not self._options.carry_state:
+            return initial
+        if init_net is None:
+            raise Error("carry_state needs a ModelHelper, whose param_init_net makes its blobs")
+        self._carried = [
+            init_net.ConstantFill([], init_net.NextScopedBlob(f"{self._prefix}carried"), shape=[0])
+            for _ in initial
+        ]
+        pairs = zip(initial, self._carried, strict=True)
+        return [self._add("CarriedState", pair, "start") for pair in pairs]
+
+    # Inside the step, where a state is [1, N, ...]
+
+    def enter(self, step: Net, states: _Blobs) -> _Blobs:
+        """The states that the step is to work on."""
+        if "reset" in self._masks:
+            pairs = zip(self._initial, states, strict=True)
+            states = [self._select(step, "reset", pair, pair[1] + "_or_initial") for pair in pairs]
+        if "running" in self._masks:  # the step may overwrite its own
+            self._kept = [step.Alias(state, step.NextBlob(state + "_kept")) for state in states]
+        return states
+
+    def leave(self, step: Net, states: _Blobs, output_index: int) -> _Blobs:
+        """The states that go to the next step."""
+        results = []
+        for index, state in enumerate(states):
+            if "valid" in self._masks and index == output_index:
+                state = self._select(step, "valid", [state], state + "_or_zero")
+            elif "running" in self._masks:
+                both = [state, self._kept[index]]
+                state = self._select(step, "running", both, state + "_or_kept")
+            if "trained" in self._masks:
+                both = [state, step.StopGradient(state, step.NextBlob(state + "_frozen"))]
+                state = self._select(step, "trained", both, state + "_truncated")
+            results.append(state)
+        return results
+
+    # After the loop
+
+    def finish(self, results: _Blobs) -> tuple[BlobReference, ...]:
+        """From each state's pair of all steps and last step, what the caller gets."""
+        every, last = results[::2], results[1::2]
+        for state, carried in zip(last, self._carried, strict=False):
+            self._net.Copy(state, carried)
+        if self._options.last_step_only:
+            return tuple(last)
+        pairs = zip(map(self._in_order, every), last, strict=True)
+        return tuple(blob for pair in pairs for blob in pair)
+
+    def finish_output(self, output: BlobReference) -> BlobReference:
+        """What a step gives besides its states. There is nothing to keep: masked steps are zero."""
+        if "trained" in self._masks:
+            frozen = self._add("StopGradient", [output], "frozen")
+            output = self._add("SelectRows", [self._masks["trained"], output, frozen], "truncated")
+        return self._zeroed(self._mask, self._in_order(output))
+
+    def zero_masked(self, output: BlobReference) -> BlobReference:
+        """Apply `masked_output` to a sequence that was made of several states."""
+        return self._zeroed(self._valid if "valid" in self._masks else None, output)
+
+    def _zeroed(self, mask: BlobReference | None, sequence: BlobReference) -> BlobReference:
+        return sequence if mask is None else self._add("SelectRows", [mask, sequence], "masked")
+
+    def _in_order(self, sequence: BlobReference) -> BlobReference:
+        """From the inputs' order of steps to the loop's, or back."""
+        if not self._options.go_backwards:
+            return sequence
+        return self._add("ReversePackedSegs", [sequence, self._ends], "reversed")
+
+    def _select(self, step: Net, mask: str, choices: _Blobs, name: Blob) -> BlobReference:
+        row = scoped_blob(f"{self._prefix}is_{mask}_t")
+        self.controls[row] = self._masks[mask]
+        chosen: BlobReference = step.SelectRows([row, *choices], step.NextBlob(name))
+        return chosen
+
+    def _add(self, op_type: str, inputs: _Blobs, name: str, **arguments: object) -> BlobReference:
+        result: BlobReference = getattr(self._net, op_type)(inputs, self._name(name), **arguments)
+        return result
+
+    def _name(self, name: str) -> BlobReference:
+        return self._net.NextScopedBlob(self._prefix + name)
+
+
+def without_padding(
+    net: Net, sequence: BlobReference, lengths: BlobReference, name: str
+) -> BlobReference:
+    """`[T, N, D]` with zeros from each row's length on, from operators that Caffe2 has."""
+    flat, shape, by_row, masked, result = (
+        net.NextScopedBlob(name + suffix) for suffix in ("_3d", "_shape", "_by_row", "_masked", "")
+    )
+    net.Reshape(sequence, [flat, shape], shape=[0, 0, -1])
+    net.Transpose(flat, by_row, axes=[1, 0, 2])
+    net.SequenceMask([by_row, lengths], masked, mode="sequence", repeat_from_axis=2, fill_val=0.0)
+    net.Transpose(masked, result, axes=[1, 0, 2])
+    return result

@@ -1,0 +1,23 @@
+"""Accumulate: a sum that grows from run to run."""
+
+from netrt.devices import Array, Arrays
+from netrt.operators.bundle import is_array
+from netrt.operators.context import Context
+from netrt.operators.dtypes import expect_kind, of_one_type
+from netrt.operators.registry import no_gradient, operator
+
+__all__: list[str] = []
+
+
+@operator("Accumulate", traceable=False, effectful=True)
+def accumulate(xp: Arrays, x: Array, *, gamma: float = 1.0, context: Context) -> Array:
+    """X + gamma * what the output holds. An output that is missing or of another shape is zero."""
+    expect_kind("floats", x)
+    held = context.blobs.get(context.op.output[0])
+    if held is None or not is_array(held) or held.shape != x.shape:
+        return x
+    x, held = of_one_type(x, held)
+    return x + gamma * held
+
+
+no_gradient("Accumulate")
