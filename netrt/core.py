@@ -10,11 +10,13 @@ from netrt.graph.operator_def import (
     IsGPUDeviceType,
     IsOperator,
 )
+from netrt.graph.python import CreatePythonOperator
 from netrt.graph.scope import DeviceScope, NameScope
 
 __all__ = [
     "BlobReference",
     "CreateOperator",
+    "CreatePythonOperator",
     "DataType",
     "DeviceOption",
     "DeviceScope",

@@ -162,6 +162,13 @@ class Arrays(Protocol):
     def require(self, condition: Array, message: str) -> None:
         """Fail the run with `message` unless every element of `condition` is true."""
 
+    def assume(self, condition: Array) -> bool:
+        """Whether all of `condition` is true, as it nearly always is.
+
+        The tracer says yes, so inferred shapes are those of the usual case. Compiled code checks,
+        and leaves the other runs to the interpreter.
+        """
+
     def scan(
         self,
         step: StepFunction,

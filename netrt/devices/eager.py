@@ -114,6 +114,9 @@ class EagerArrays(EagerSliding):
         if not condition.all():
             raise Error(message)
 
+    def assume(self, condition: Any) -> bool:
+        return bool(condition.all())
+
     def scan(
         self,
         step: StepFunction,

@@ -26,6 +26,7 @@ from netrt.graph.blobs import (
 )
 from netrt.graph.gradients import GradientMap, Losses, backward_pass
 from netrt.graph.operator_def import CreateOperator, DeviceOption
+from netrt.graph.python import Function, python_arguments
 from netrt.operators.registry import OPERATORS
 from netrt.proto import NetDef, OperatorDef
 
@@ -144,6 +145,25 @@ class Net:
         if type_name not in _CONSTANT_FILLS:
             self.Cast(blob, blob, to=data_type_of(values.dtype))
         return blob
+
+    def Python(
+        self,
+        f: Function,
+        grad_f: Function | None = None,
+        python_func_type: Callable[..., Any] | None = None,
+        pass_workspace: bool = False,
+        grad_output_indices: Sequence[int] | None = None,
+        grad_input_indices: Sequence[int] | None = None,
+    ) -> Callable[..., Any]:
+        """A method that adds an operator which calls `f(inputs, outputs)`, in this process only.
+
+        `grad_f` gets f's inputs, its outputs and the gradients of those at `grad_output_indices`,
+        and writes the gradients of the inputs at `grad_input_indices`; by default, of all.
+        """
+        arguments = python_arguments(
+            f, grad_f, python_func_type, pass_workspace, grad_output_indices, grad_input_indices
+        )
+        return functools.partial(self._add_operator, "Python", **arguments)
 
     def AddArgument(self, arg_name: str, arg_value: object) -> None:
         self._proto.arg.append(make_argument(arg_name, arg_value))

@@ -43,8 +43,17 @@ class Backward:
         if gradient is None:
             self.emit("ConstantFill", [self.y[index]], [dense], value=0.0)
         else:
-            self.emit("SparseToDense", [*gradient, self.y[index]], [dense])
+            self.densify(gradient, self.y[index], dense)
         return dense
+
+    def densify(self, gradient: SparseGradient, like: str, dense: str) -> None:
+        """Emit the operators that write `dense`, the gradient of `like`."""
+        # Caffe2's SparseToDense takes only a vector of indices, and as many rows.
+        indices, rows = f"{dense}_indices", f"{dense}_rows"
+        self.emit("FlattenToVec", [gradient.indices], [indices])
+        self.emit("Gather", [like, indices], [f"{rows}_shape"])
+        self.emit("ResizeLike", [gradient.values, f"{rows}_shape"], [rows])
+        self.emit("SparseToDense", [indices, rows, like], [dense])
 
     def dx(self, index: int = 0) -> str:
         """The blob that an emitted operator is to write an input's gradient to."""

@@ -7,8 +7,15 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.images import Layout, per_channel, sum_per_channel
+from netrt.operators.images import (
+    Layout,
+    channels_first,
+    channels_last,
+    per_channel,
+    sum_per_channel,
+)
 from netrt.operators.pieces import padded
+from netrt.operators.reductions import mean_over
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
 
@@ -18,13 +25,13 @@ __all__: list[str] = []
 @operator("NCHW2NHWC")
 def to_channels_last(xp: Arrays, x: Array) -> Array:
     """X with its second axis moved to the end."""
-    return Layout("NHWC").from_channels_first(Layout("NCHW").to_channels_first(x))
+    return channels_last(x)
 
 
 @operator("NHWC2NCHW")
 def to_channels_first(xp: Arrays, x: Array) -> Array:
     """X with its last axis moved to second place."""
-    return Layout("NHWC").to_channels_first(x)
+    return channels_first(x)
 
 
 @gradient("NCHW2NHWC", "NHWC2NCHW")
@@ -163,6 +170,58 @@ def channel_gradient_statistics(
 
 
 no_gradient("ChannelBackpropStats", "ChannelStats")
+
+
+def _standardized(xp: Arrays, x: Array, epsilon: float) -> tuple[Array, Array, Array]:
+    """Each image's channels at mean 0 and variance 1, their means, and their 1 / deviations."""
+    pixels = tuple(range(2, x.ndim))
+    mean = mean_over(xp, x, pixels)
+    centered = x - mean
+    inverse = 1 / xp.sqrt(mean_over(xp, centered * centered, pixels) + epsilon)
+    return centered * inverse, mean, inverse
+
+
+@operator("InstanceNorm", outputs=(1, 3), ignores=("is_test",))
+def instance_norm(
+    xp: Arrays, x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5, layout: Layout
+) -> tuple[Array, ...]:
+    """SpatialBN with each image's own statistics, and those: [N, C] means and 1 / deviations."""
+    wide = layout.to_channels_first(widened(x))
+    gain, shift = _statistics(wide, {"a scale": scale, "a bias": bias})
+    normalized, *statistics = _standardized(xp, wide, epsilon)
+    y = layout.from_channels_first(converted(normalized * gain + shift, x))
+    return y, *(converted(each, x).reshape(wide.shape[:2]) for each in statistics)
+
+
+@gradient("InstanceNorm")
+def _(g: Backward) -> None:
+    if any(g.output_gradients[1:]):
+        raise Error(f"InstanceNorm has no gradient through its statistics {g.y[1:]}")
+    outputs = [g.dx(index) for index in range(3)]
+    g.emit_like("InstanceNormGradient", [*g.x, g.dy(), *g.y[1:]], outputs)
+
+
+@operator("InstanceNormGradient", inputs=(4, 6), outputs=3, ignores=("is_test",))
+def instance_norm_gradient(
+    xp: Arrays,
+    x: Array,
+    scale: Array,
+    bias: Array,
+    dy: Array,
+    *statistics: Array,
+    epsilon: float = 1e-5,
+    layout: Layout,
+) -> tuple[Array, ...]:
+    """The gradients of InstanceNorm's X, scale and bias. The statistics are computed anew."""
+    wide = layout.to_channels_first(widened(x))
+    dy, pixels = layout.expect("a gradient", widened(dy), wide.shape), tuple(range(2, x.ndim))
+    (gain,) = _statistics(wide, {"a scale": scale})
+    normalized, _, inverse = _standardized(xp, wide, epsilon)
+    aligned = dy * normalized
+    dx = dy - mean_over(xp, dy, pixels) - normalized * mean_over(xp, aligned, pixels)
+    dx = layout.from_channels_first(dx * (gain * inverse))
+    results = dx, sum_per_channel(xp, aligned), sum_per_channel(xp, dy)
+    return tuple(converted(result, x) for result in results)
 
 
 @dataclass(frozen=True)

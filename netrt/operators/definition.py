@@ -15,7 +15,7 @@ __all__: list[str] = []
 def unknown_arguments(op: OperatorDef) -> Iterator[str]:
     """A message for each argument that the operator neither reads nor ignores."""
     record = find_operator(op.type)
-    for name in (argument.name for argument in op.arg):
+    for name in (a.name for a in op.arg if not a.name.startswith(record.prefixes)):
         if name not in record.parameters and name not in record.ignores and name not in SCATTERED:
             yield f"{op.type} has no argument {name!r}{did_you_mean(name, record.parameters)}"
 

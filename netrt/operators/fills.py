@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,6 +15,7 @@ from netrt.formats.tensors import dtype_of
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, expect_kind
 from netrt.operators.registry import no_gradient, operator
+from netrt.operators.special import sine
 
 __all__: list[str] = []
 
@@ -63,6 +64,19 @@ def _elements(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return elements
 
 
+def _element(value: Any, dtype: np.dtype[Any]) -> Any:
+    elements = _elements(value, dtype)
+    if elements.size != 1:
+        raise Error(f"expected one value, got {elements.size}")
+    return elements.item()
+
+
+def _fill_type(value: Any, dtype: int | None, for_floats: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype is not None:
+        return dtype_of(dtype)
+    return np.dtype(np.int64) if isinstance(value, int) else for_floats
+
+
 @operator("ConstantFill", mixed_floats=True, any_device=(0,))
 def constant_fill(
     xp: Arrays,
@@ -72,20 +86,53 @@ def constant_fill(
     value: Any = 0.0,
     dtype: int | None = None,
     target: Target,
+    context: Context,
 ) -> Array:
     """An array full of `value`, or of the second input's element.
 
-    Without `dtype`, an integer gives int64 and a float gives float32, or float64 like the input.
+    Without `dtype`, an integer gives int64 and a float gives float32, or float64 like the input. In
+    a backward pass it is float16 like the input too, since a gradient has its blob's type.
     """
     shape = target.extents(xp, like)
-    inferred = np.dtype(np.int64) if isinstance(value, int) else _float_type(like)
-    element_type = inferred if dtype is None else dtype_of(dtype)
+    is_half = context.op.is_gradient_op and like is not None and like.dtype == np.float16
+    element_type = _fill_type(value, dtype, np.dtype(np.float16) if is_half else _float_type(like))
     if given is not None:
         return xp.broadcast_to(as_scalar("the value", given).astype(element_type), shape)
-    elements = _elements(value, element_type)
-    if elements.size != 1:
-        raise Error(f"expected one value, got {elements.size}")
-    return xp.full(shape, elements.item(), element_type)
+    return xp.full(shape, _element(value, element_type), element_type)
+
+
+@operator("DiagonalFill", any_device=(0,))
+def diagonal_fill(
+    xp: Arrays,
+    like: Array | None = None,
+    *,
+    value: Any = 0.0,
+    dtype: int | None = None,
+    target: Target,
+) -> Array:
+    """Zeros, with `value` where all indices are equal. In a tall matrix the diagonal recurs."""
+    shape = target.extents(xp, like)
+    if len(shape) < 2 or (len(shape) > 2 and any(extent != shape[0] for extent in shape)):
+        raise Error(f"expected a matrix, or more axes of one extent, got shape {list(shape)}")
+    element_type = _fill_type(value, dtype, _float_type(like))
+    step = sum(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    on_diagonal = (xp.arange(math.prod(shape), np.int64) % step == 0).reshape(shape)
+    diagonal = xp.full((), _element(value, element_type), element_type)
+    return xp.where(on_diagonal, diagonal, xp.full((), 0, element_type))
+
+
+@operator("Range", inputs=(1, 3), traceable=False, mixed_floats=True, any_device=(0, 1, 2))
+def evenly_spaced(xp: Arrays, *limits: Array) -> Array:
+    """From (stop), (start, stop) or (start, stop, step): the numbers from start to before stop."""
+    expect_kind("numbers", *limits)
+    numbers = [cast(Any, as_scalar("a limit", limit)).item() for limit in limits]
+    start, stop, step = [*([0] if len(numbers) == 1 else []), *numbers, 1][:3]
+    if step == 0:
+        raise Error("Step size cannot be 0")  # the words that Caffe2's programs look for
+    dtype = limits[0].dtype
+    count = math.ceil((stop - start) / step) if dtype.kind == "f" else -((start - stop) // step)
+    exact = xp.arange(max(int(count), 0), np.float64 if dtype.kind == "f" else np.int64)
+    return (exact * step + start).astype(dtype)
 
 
 @operator("ZerosLike")
@@ -151,8 +198,7 @@ def _range(
         raise Error("expected both min and max as inputs, or neither")
     expect_kind("numbers", *inputs[1:])
     least, most = (as_scalar("a limit", limit).astype(dtype) for limit in inputs[1:])
-    (ordered,) = xp.to_extents((least <= most).astype(np.int32))
-    return shape if ordered else (0, *shape[1:]), least, most
+    return shape if xp.assume(least <= most) else (0, *shape[1:]), least, most
 
 
 @operator("UniformFill", inputs=(0, 3), random=True, mixed_floats=True, any_device=(0,))
@@ -181,14 +227,9 @@ def uniform_int_fill(
 
 
 def _normal(xp: Arrays, context: Context, shape: Shape, dtype: DTypeLike) -> Array:
-    """The Box-Muller transform. The protocol has no sine: half a turn needs only a short series."""
+    """The Box-Muller transform; half a turn gives every sine."""
     radius = xp.sqrt(-2 * xp.log1p(-context.uniform(shape, dtype)))
-    angle = (context.uniform(shape, dtype) - 0.5) * math.pi
-    square = angle * angle
-    series = 1 - square / (14 * 15)
-    for k in range(12, 0, -2):
-        series = 1 - series * square / (k * (k + 1))
-    return radius * angle * series
+    return radius * sine((context.uniform(shape, dtype) - 0.5) * math.pi)
 
 
 @operator("GaussianFill", random=True, any_device=(0,))
@@ -231,5 +272,5 @@ def msra_fill(xp: Arrays, like: Array | None = None, *, target: Target, context:
 
 
 no_gradient(*_GIVEN_TYPES, "GivenTensorFill", "GivenTensorByteStringToUInt8Fill")
-no_gradient("ConstantFill", "ZerosLike")
+no_gradient("ConstantFill", "DiagonalFill", "Range", "ZerosLike")
 no_gradient("UniformFill", "UniformIntFill", "GaussianFill", "XavierFill", "MSRAFill")

@@ -15,6 +15,20 @@ __all__: list[str] = []
 _EXPLICIT, _VALID, _SAME, _CAFFE_POOLING = range(4)
 
 
+def _with_channels(x: Array) -> Array:
+    if x.ndim < 2:
+        raise Error(f"expected a batch and channels, got shape {list(x.shape)}")
+    return x
+
+
+def channels_first(x: Array) -> Array:
+    return _with_channels(x).transpose((0, x.ndim - 1, *range(1, x.ndim - 1)))
+
+
+def channels_last(x: Array) -> Array:
+    return _with_channels(x).transpose((0, *range(2, x.ndim), 1))
+
+
 def per_channel(what: str, values: Array, x: Array) -> Array:
     """A vector of floats, lined up with the second axis of x."""
     expect_kind("floats", values, what=what)
@@ -33,12 +47,10 @@ class Layout:
     order: Literal["NCHW", "NHWC"] = "NCHW"
 
     def to_channels_first(self, x: Array) -> Array:
-        if x.ndim < 2:
-            raise Error(f"expected a batch and channels, got shape {list(x.shape)}")
-        return x if self.order == "NCHW" else x.transpose((0, x.ndim - 1, *range(1, x.ndim - 1)))
+        return _with_channels(x) if self.order == "NCHW" else channels_first(x)
 
     def from_channels_first(self, x: Array) -> Array:
-        return x if self.order == "NCHW" else x.transpose((0, *range(2, x.ndim), 1))
+        return x if self.order == "NCHW" else channels_last(x)
 
     def expect(self, what: str, x: Array, shape: Shape) -> Array:
         """x with channels first, where it must have this shape."""

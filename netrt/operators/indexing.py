@@ -67,7 +67,7 @@ def _(g: Backward) -> None:
     if g.argument("axis", 0) != 0:
         g.emit_like("BatchGatherGradient", [g.x[0], indices, g.dy()], [g.dx()])
     elif g.argument("dense_gradient"):
-        g.emit("SparseToDense", [indices, g.dy(), g.x[0]], [g.dx()])
+        g.densify(SparseGradient(indices, g.dy()), g.x[0], g.dx())
     else:
         g.set_dx(0, SparseGradient(indices, g.dy()))
 

@@ -11,6 +11,7 @@ from netrt.devices.arrays import Shape
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, widened
+from netrt.operators.images import channels_first, channels_last
 from netrt.operators.normalization import feature_axes, softmax_parts
 from netrt.operators.reductions import mean_over, sum_elements, sum_elements_gradient
 from netrt.operators.registry import gradient, operator
@@ -21,6 +22,7 @@ __all__: list[str] = []
 
 # A smaller probability counts as this one, so that its logarithm is finite.
 _LEAST_PROBABILITY = 1e-20
+_IGNORED_LABEL = -1
 
 
 def _per_row(what: str, values: Array, x: Array, axes: Shape) -> Array:
@@ -121,6 +123,54 @@ def softmax_with_loss_gradient(
     return converted(errors * factor, x)
 
 
+@dataclass(frozen=True)
+class SpatialLoss:
+    scale: float = 1.0
+    order: Literal["NCHW"] = "NCHW"
+
+
+def _per_pixel(
+    xp: Arrays, x: Array, labels: Array, weights: Array | None, loss: SpatialLoss
+) -> tuple[Array, Array, SoftmaxLoss]:
+    """The labels, weights and arguments of SoftmaxWithLoss, for images with the classes last."""
+    expect_kind("integers", labels, what="labels")
+    ignored = labels == _IGNORED_LABEL
+    if weights is None:
+        weights = xp.full(labels.shape, 1, x.dtype)
+    elif weights.size != labels.size:
+        raise Error(f"expected {labels.size} weights, one for each label, got {weights.size}")
+    weights = xp.where(ignored, 0, weights.reshape(labels.shape))
+    return xp.where(ignored, 0, labels), weights, SoftmaxLoss(x.ndim - 1, loss.scale)
+
+
+@operator("SpatialSoftmaxWithLoss", outputs=2, ignores=("only_loss",))
+def spatial_softmax_with_loss(
+    xp: Arrays, x: Array, labels: Array, weights: Array | None = None, *, loss: SpatialLoss
+) -> tuple[Array, Array]:
+    """SoftmaxWithLoss over the channels of each pixel. Pixels with the label -1 do not count."""
+    labels, weights, rule = _per_pixel(xp, x, labels, weights, loss)
+    p, total = softmax_with_loss(xp, channels_last(x), labels, weights, loss=rule)
+    return channels_first(p), total
+
+
+@operator("SpatialSoftmaxWithLossGradient", inputs=(4, 5), ignores=("only_loss",))
+def spatial_softmax_with_loss_gradient(
+    xp: Arrays, x: Array, labels: Array, *rest: Array, loss: SpatialLoss
+) -> Array:
+    """The gradient of SpatialSoftmaxWithLoss's X."""
+    *given, p, dloss = rest
+    labels, weights, rule = _per_pixel(xp, x, labels, given[0] if given else None, loss)
+    inputs = channels_last(x), labels, weights, channels_last(p), dloss
+    return channels_first(softmax_with_loss_gradient(xp, *inputs, loss=rule))
+
+
+@gradient("SpatialSoftmaxWithLoss")
+def _(g: Backward) -> None:
+    if g.output_gradients[0] is not None:
+        raise Error(f"SpatialSoftmaxWithLoss has no gradient through its softmax {g.y[0]!r}")
+    g.emit_like("SpatialSoftmaxWithLossGradient", [*g.x, g.y[0], g.dy(1)], [g.dx()])
+
+
 def _as_rows(x: Array) -> tuple[Array, Shape]:
     """Probabilities with the rows on the first axis, and the other axes. A vector is one row."""
     rows = widened(x) if x.ndim > 1 else widened(x).reshape((1, x.size))
@@ -189,6 +239,10 @@ class LogisticLoss:
         expect_shape("targets", targets, logits.shape)
 
 
+def _binary_cross_entropy(xp: Arrays, logits: Array, targets: Array) -> Array:
+    return xp.maximum(logits, 0) - targets * logits + xp.log1p(xp.exp(-xp.abs(logits)))
+
+
 @operator("SigmoidCrossEntropyWithLogits")
 def sigmoid_cross_entropy(xp: Arrays, x: Array, targets: Array, *, loss: LogisticLoss) -> Array:
     """The cross-entropy of sigmoid(X) against the targets, averaged over the last axis."""
@@ -198,11 +252,20 @@ def sigmoid_cross_entropy(xp: Arrays, x: Array, targets: Array, *, loss: Logisti
     elif loss.unjoined_lr_loss:
         terms = (1 - targets) * softplus(xp, x) - targets * x
     else:
-        terms = xp.maximum(x, 0) - targets * x + xp.log1p(xp.exp(-xp.abs(x)))
+        terms = _binary_cross_entropy(xp, x, targets)
     return mean_over(xp, terms, (x.ndim - 1,)).reshape(x.shape[:-1])
 
 
-@gradient("SigmoidCrossEntropyWithLogits")
+@operator("WeightedSigmoidCrossEntropyWithLogits")
+def weighted_sigmoid_cross_entropy(xp: Arrays, x: Array, targets: Array, weights: Array) -> Array:
+    """SigmoidCrossEntropyWithLogits, with a weight for each term."""
+    LogisticLoss().check(x, targets)
+    expect_shape("weights", weights, x.shape)
+    terms = weights * _binary_cross_entropy(xp, x, targets)
+    return mean_over(xp, terms, (x.ndim - 1,)).reshape(x.shape[:-1])
+
+
+@gradient("SigmoidCrossEntropyWithLogits", "WeightedSigmoidCrossEntropyWithLogits")
 def _(g: Backward) -> None:
     g.emit_like(f"{g.op.type}Gradient", [g.dy(), *g.x], [g.dx()])
 
@@ -220,6 +283,15 @@ def sigmoid_cross_entropy_gradient(
     else:
         slope = xp.sigmoid(x) - targets
     return slope * (_per_row("gradients", dy, x, (x.ndim - 1,)) / x.shape[-1])
+
+
+@operator("WeightedSigmoidCrossEntropyWithLogitsGradient")
+def weighted_sigmoid_cross_entropy_gradient(
+    xp: Arrays, dy: Array, x: Array, targets: Array, weights: Array
+) -> Array:
+    """The gradient of WeightedSigmoidCrossEntropyWithLogits' logits."""
+    expect_shape("weights", weights, x.shape)
+    return weights * sigmoid_cross_entropy_gradient(xp, dy, x, targets, loss=LogisticLoss())
 
 
 def _paired_axes(x: Array, y: Array) -> Shape:

@@ -28,12 +28,14 @@ class Operator:
     parameters: Mapping[str, Parameter]
     takes_context: bool
     ignores: frozenset[str]
+    prefixes: tuple[str, ...]
     traceable: bool
     random: bool
     effectful: bool
     causal: bool
     stops_gradient: bool
     loops: bool
+    control_flow: bool
     mixed_floats: bool
     updates: tuple[int, ...]
     any_device: tuple[int, ...]
@@ -53,12 +55,14 @@ def operator(
     inputs: int | tuple[int, int] | None = None,
     outputs: int | tuple[int, int] = 1,
     ignores: tuple[str, ...] = (),
+    prefixes: tuple[str, ...] = (),
     traceable: bool = True,
     random: bool = False,
     effectful: bool = False,
     causal: bool = True,
     stops_gradient: bool = False,
     loops: bool = False,
+    control_flow: bool = False,
     mixed_floats: bool = False,
     updates: tuple[int, ...] = (),
     any_device: tuple[int, ...] = (),
@@ -74,6 +78,7 @@ def operator(
         inputs: how many, or (least, most), where the signature does not tell.
         outputs: how many, or (least, most).
         ignores: arguments that are accepted and change nothing.
+        prefixes: any argument whose name starts so is accepted; it reads them from `context.op`.
         traceable: false if it needs its inputs' values in Python; it is then never compiled.
         random: it draws numbers from its context.
         effectful: it changes or reads something besides its inputs and outputs, such as a file,
@@ -81,6 +86,8 @@ def operator(
         causal: false if it is made to let a sequence's later steps reach its earlier ones.
         stops_gradient: by design, less flows back through it than its derivative.
         loops: it runs a nested net once per step.
+        control_flow: it decides which nested nets run, or keeps their blobs. Its inputs may be
+            anything. Outside a step net it is interpreted, and its nets compile on their own.
         mixed_floats: its floating-point inputs may differ in type.
         updates: inputs that it writes into, and returns as the output of the same name. Such an
             operator gets real arrays, and is not traceable.
@@ -102,12 +109,14 @@ def operator(
             parameters={parameter.name: parameter for parameter in parameters},
             takes_context=takes_context,
             ignores=frozenset(ignores),
+            prefixes=prefixes,
             traceable=traceable and not updates,
             random=random,
             effectful=effectful,
             causal=causal,
             stops_gradient=stops_gradient,
             loops=loops,
+            control_flow=control_flow,
             mixed_floats=mixed_floats,
             updates=updates,
             any_device=any_device,

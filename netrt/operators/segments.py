@@ -3,10 +3,9 @@
 import numpy as np
 
 from netrt.devices import Array, Arrays
-from netrt.errors import Error
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.ragged import expect_vector, segment_ids
+from netrt.operators.ragged import expect_vector, row_count, segment_ids
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_rows, expect_shape
 
@@ -85,9 +84,7 @@ for _order in ("Sorted", "Unsorted"):
 
 
 def _reduced(xp: Arrays, rows: Array, lengths: Array, mean: bool = False) -> Array:
-    if rows.ndim == 0:
-        raise Error("expected data with rows, got a scalar")
-    sums = _sums(xp, rows, segment_ids(xp, lengths, rows.shape[0]), lengths.size)
+    sums = _sums(xp, rows, segment_ids(xp, lengths, row_count(rows)), lengths.size)
     return _averaged(xp, sums, lengths) if mean else sums
 
 
@@ -113,7 +110,7 @@ def _register_by_length(noun: str) -> None:
         return _reduced(xp, _picked(xp, table, indices), lengths, mean)
 
     def backward(xp: Arrays, dy: Array, lengths: Array, rows_or_indices: Array) -> Array:
-        return _spread(xp, dy, lengths, rows_or_indices.shape[0], mean)
+        return _spread(xp, dy, lengths, row_count(rows_or_indices), mean)
 
     dense.__doc__ = f"The {noun.lower()} of each run of rows; the second input has their lengths."
     sparse.__doc__ = f"Lengths{noun} of the rows that the second input picks from the first."

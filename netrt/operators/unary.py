@@ -7,9 +7,10 @@ from typing import NamedTuple
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
-from netrt.operators.dtypes import expect_kind
+from netrt.operators.dtypes import converted, expect_kind, widened
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
+from netrt.operators.special import normal_cdf
 
 __all__: list[str] = []
 
@@ -26,6 +27,11 @@ def _square(x: Array) -> Array:
     return x * x
 
 
+def _mish_slope(xp: Arrays, x: Array) -> Array:
+    gate = xp.tanh(softplus(xp, x))
+    return gate + x * (1 - gate * gate) * xp.sigmoid(x)
+
+
 class _Function(NamedTuple):
     doc: str
     formula: Callable[[Arrays, Array], Array]
@@ -34,12 +40,14 @@ class _Function(NamedTuple):
 
 _FUNCTIONS = {
     "Abs": _Function("|X|.", lambda xp, x: xp.abs(x), "numbers"),
+    "Cbrt": _Function("The cube root.", lambda xp, x: sign(xp, x) * xp.power(xp.abs(x), 1 / 3)),
     "Ceil": _Function("X, rounded up.", lambda xp, x: -xp.floor(-x)),
     "Cube": _Function("X ** 3.", lambda xp, x: x * x * x, "numbers"),
     "Exp": _Function("e ** X.", lambda xp, x: xp.exp(x)),
     "Floor": _Function("X, rounded down.", lambda xp, x: xp.floor(x)),
     "Log": _Function("The natural logarithm.", lambda xp, x: xp.log(x)),
     "Log1p": _Function("log(1 + X).", lambda xp, x: xp.log1p(x)),
+    "Mish": _Function("X * tanh(softplus(X)).", lambda xp, x: x * xp.tanh(softplus(xp, x))),
     "Negative": _Function("-X.", lambda xp, x: -x, "numbers"),
     "Reciprocal": _Function("1 / X.", lambda xp, x: 1 / x),
     "Relu": _Function("max(X, 0).", lambda xp, x: xp.maximum(x, 0), "numbers"),
@@ -57,8 +65,10 @@ _FUNCTIONS = {
 # The inputs of each function's own gradient operator, in order, and its formula.
 _GRADIENTS: dict[str, tuple[str, Callable[..., Array]]] = {
     "Abs": ("x dy", lambda xp, x, dy: dy * sign(xp, x)),
+    "Cbrt": ("dy y", lambda xp, dy, y: dy / (3 * y * y)),
     "Cube": ("dy x", lambda xp, dy, x: 3 * dy * x * x),
     "Log1p": ("x dy", lambda xp, x, dy: dy / (1 + x)),
+    "Mish": ("x y dy", lambda xp, x, y, dy: dy * _mish_slope(xp, x)),
     "Reciprocal": ("y dy", lambda xp, y, dy: -dy * y * y),
     "Relu": ("y dy", lambda xp, y, dy: xp.where(y > 0, dy, 0)),
     "Rsqrt": ("dy y", lambda xp, dy, y: -0.5 * dy * y * y * y),
@@ -202,6 +212,54 @@ def hard_sigmoid_gradient(xp: Arrays, y: Array, dy: Array, *, alpha: float = 0.2
     return alpha * clip_gradient(xp, y, dy, min_=0, max_=1)
 
 
-@gradient("Clip", "Elu", "HardSigmoid", "LeakyRelu")
+@operator("ReluN")
+def capped_relu(xp: Arrays, x: Array, *, n: float = 6.0) -> Array:
+    """X, limited to the range from 0 to `n`."""
+    if not n > 0:
+        raise Error(f"expected a positive n, got {n}")
+    return clip(xp, x, min_=0, max_=n)
+
+
+@operator("ReluNGradient")
+def capped_relu_gradient(xp: Arrays, y: Array, dy: Array, *, n: float = 6.0) -> Array:
+    """The gradient of ReluN's input."""
+    return clip_gradient(xp, y, dy, min_=0, max_=n)
+
+
+@gradient("Clip", "Elu", "HardSigmoid", "LeakyRelu", "ReluN")
 def _(g: Backward) -> None:
     g.emit_like(f"{g.op.type}Gradient", [g.y[0], g.dy()], [g.dx()])
+
+
+# Hendrycks and Gimpel, 2016: the normal CDF is close to sigmoid(_LINEAR * x + _CUBIC * x ** 3).
+_LINEAR = 2 * math.sqrt(2 / math.pi)
+_CUBIC = 0.044715 * _LINEAR
+
+
+def _gelu_gate(xp: Arrays, x: Array, fast: bool) -> Array:
+    return xp.sigmoid(x * (_LINEAR + _CUBIC * x * x)) if fast else normal_cdf(xp, x)
+
+
+@operator("Gelu")
+def gelu(xp: Arrays, x: Array, *, fast_gelu: bool = False) -> Array:
+    """X times the normal distribution's CDF at X or, with `fast_gelu`, an approximation of that."""
+    wide = widened(x)
+    return converted(wide * _gelu_gate(xp, wide, fast_gelu), x)
+
+
+@gradient("Gelu")
+def _(g: Backward) -> None:
+    g.emit_like("GeluGradient", [g.dy(), g.x[0]], [g.dx()])
+
+
+@operator("GeluGradient")
+def gelu_gradient(xp: Arrays, dy: Array, x: Array, *, fast_gelu: bool = False) -> Array:
+    """The gradient of Gelu's input."""
+    _check_alike([dy, x])
+    x = widened(x)
+    gate = _gelu_gate(xp, x, fast_gelu)
+    if fast_gelu:
+        density = gate * (1 - gate) * (_LINEAR + 3 * _CUBIC * x * x)
+    else:
+        density = xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+    return dy * converted(gate + x * density, dy)

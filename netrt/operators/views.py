@@ -142,9 +142,9 @@ def size_of(xp: Arrays, x: Array) -> Array:
 @operator("Alias")
 @operator("Copy", any_device=(0,))
 @operator("CopyFromCPUInput", any_device=(0,))
-@operator("EnsureCPUOutput", any_device=(0,))
+@operator("EnsureCPUOutput", stops_gradient=True, any_device=(0,))
 @operator("EnsureDense")
-@operator("StopGradient")
+@operator("StopGradient", stops_gradient=True)
 def identity(xp: Arrays, x: Any) -> Any:
     """X itself: no operator writes to its inputs, so a copy is never needed."""
     return x
@@ -169,7 +169,7 @@ def _(g: Backward) -> None:
 @gradient("EnsureDense")
 def _(g: Backward) -> None:
     if isinstance(given := g.output_gradients[0], SparseGradient):
-        g.emit("SparseToDense", [*given, g.x[0]], [g.dx()])
+        g.densify(given, g.y[0], g.dx())
     else:
         g.set_dx(0, given)
 

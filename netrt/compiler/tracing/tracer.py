@@ -181,6 +181,10 @@ class Tracer(ComposedSliding):
         # Compiled code only reports that something failed. The interpreter then finds out what.
         self.failures.append(self._reduce("max", (~condition.astype(bool)).astype(_INT32)).node)
 
+    def assume(self, condition: Traced) -> bool:
+        self.require(condition, "an assumption does not hold")
+        return True
+
     def scan(
         self,
         step: Callable[[Traced, list[Traced], list[Traced]], Any],
