@@ -1,18 +1,26 @@
 """netrt: a runtime for operator nets that compiles any recurrent cell into one native loop."""
 
-from netrt import core, workspace
+from netrt import core, functions, workspace
 from netrt.errors import Error
 from netrt.models import attention, brew, optimizer, recurrent, rnn_cell
 from netrt.models.model_helper import ModelHelper
+from netrt.models.parallel import data_parallel
+from netrt.models.scan import scan
+from netrt.runtime import Workspace, profile
 
 __all__ = [
     "Error",
     "ModelHelper",
+    "Workspace",
     "attention",
     "brew",
     "core",
+    "data_parallel",
+    "functions",
     "optimizer",
+    "profile",
     "recurrent",
     "rnn_cell",
+    "scan",
     "workspace",
 ]

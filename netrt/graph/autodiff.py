@@ -137,7 +137,7 @@ class BackwardPass:
         gradients = [show_term(totals[name]) if name in totals else None for name in op.output]
         backward = apply_rule(op, gradients)
         replaced = {name: totals.get(name) for name in op.output if name in op.input}
-        if replaced:
+        if replaced and not find_operator(op.type).control_flow:  # which saves what it overwrites
             _check_in_place(backward, gradients)
 
         def read(name: str, shape_only: bool = False) -> Slot:

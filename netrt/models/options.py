@@ -65,8 +65,8 @@ class Traversal:
         options: Options,
         scope: str | None,
     ) -> None:
-        self._net, self._like, self._options = net, like, options
-        self._prefix = f"{scope}/" if scope else ""
+        self._net, self._options = net, options
+        self._prefix = prefix = f"{scope or 'loop'}/"
         self._initial: _Blobs = []
         self._carried: _Blobs = []
         self._kept: _Blobs = []
@@ -74,31 +74,24 @@ class Traversal:
         self._masks: dict[str, BlobReference] = {}
         self.controls: dict[BlobReference, BlobReference] = {}
 
-        self._mask = None if options.mask is None else self.valid_steps(None, options.mask)[0]
+        self._mask: BlobReference | None = None
+        if options.mask is not None:
+            self._mask, _ = valid_steps(net, like, None, options.mask, prefix)
         limited = self._mask is not None or lengths is not None
         zeroes = options.masked_output == "zero" and limited
         if zeroes or options.go_backwards or options.resets is not None:
-            self._valid, self._ends = self.valid_steps(lengths, self._mask)
+            self._valid, self._ends = valid_steps(net, like, lengths, self._mask, prefix)
         if self._mask is not None:
             self._masks["running"] = self._in_order(self._mask)
         if zeroes:
             self._masks["valid"] = self._in_order(self._valid)
         if options.resets is not None:
-            resets, _ = self.valid_steps(None, options.resets)
+            resets, _ = valid_steps(net, like, None, options.resets, prefix)
             self._masks["reset"] = self._in_order(self._add("And", [self._valid, resets], "resets"))
         if options.truncate_gradient is not None:
             inputs = [like, self._ends] if options.go_backwards else [like]
             count = options.truncate_gradient
             self._masks["trained"] = self._add("LastSteps", inputs, "last_steps", count=count)
-
-    def valid_steps(
-        self, lengths: BlobReference | None, mask: Blob | None
-    ) -> tuple[BlobReference, BlobReference]:
-        """A boolean mask of the steps that both allow, and where each row's last one ends."""
-        inputs = [self._like, *(scoped_blob(blob) for blob in (lengths, mask) if blob is not None)]
-        outputs = [self._name("valid_steps"), self._name("valid_lengths")]
-        valid, ends = self._net.ValidSteps(inputs, outputs, sequence_lengths=lengths is not None)
-        return valid, ends
 
     # Before the loop
 
@@ -114,9 +107,10 @@ class Traversal:
             return initial
         if init_net is None:
             raise Error("carry_state needs a ModelHelper, whose param_init_net makes its blobs")
+        # Nets for training and for validation share their scopes, but must not share these blobs.
+        name = f"{self._prefix}carried_by_{self._net.Name()}"
         self._carried = [
-            init_net.ConstantFill([], init_net.NextScopedBlob(f"{self._prefix}carried"), shape=[0])
-            for _ in initial
+            init_net.ConstantFill([], init_net.NextScopedBlob(name), shape=[0]) for _ in initial
         ]
         pairs = zip(initial, self._carried, strict=True)
         return [self._add("CarriedState", pair, "start") for pair in pairs]
@@ -186,11 +180,19 @@ class Traversal:
         return chosen
 
     def _add(self, op_type: str, inputs: _Blobs, name: str, **arguments: object) -> BlobReference:
-        result: BlobReference = getattr(self._net, op_type)(inputs, self._name(name), **arguments)
+        output = self._net.NextScopedBlob(self._prefix + name)
+        result: BlobReference = getattr(self._net, op_type)(inputs, output, **arguments)
         return result
 
-    def _name(self, name: str) -> BlobReference:
-        return self._net.NextScopedBlob(self._prefix + name)
+
+def valid_steps(
+    net: Net, like: BlobReference, lengths: Blob | None, mask: Blob | None, prefix: str
+) -> tuple[BlobReference, BlobReference]:
+    """A boolean mask of the steps that both allow, and where each row's last one ends."""
+    inputs = [like, *(blob for blob in (lengths, mask) if blob is not None)]
+    outputs = [net.NextScopedBlob(prefix + name) for name in ("valid_steps", "valid_lengths")]
+    valid, ends = net.ValidSteps(inputs, outputs, sequence_lengths=lengths is not None)
+    return valid, ends
 
 
 def without_padding(

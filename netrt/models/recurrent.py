@@ -57,8 +57,9 @@ def recurrent_net(
     sequences: list[str] = []
     for _, blob in inputs:
         blob = scoped_blob(blob)
-        # A sequence's gradient is found by its name, so each link needs a name of its own.
-        sequences.append(str(net.Alias(blob, net.NextBlob(blob)) if blob in sequences else blob))
+        if blob in sequences:  # its gradient is found by name, so each link needs its own
+            blob = net.Alias(blob, net.NextBlob(blob + "_again"))
+        sequences.append(str(blob))
     initial = [str(scoped_blob(blob)) for _, blob in initial_cell_inputs]
     previous = [str(blob) for blob, _ in initial_cell_inputs]
     next_by_previous = {str(old): str(new) for old, new in links.items()}

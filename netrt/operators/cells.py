@@ -41,7 +41,7 @@ class Padding:
         return 0 if self.drop_states else state
 
 
-def _gate_blocks(gates: Array, count: int, state: Array, *alike: Array) -> list[Array]:
+def gate_blocks(gates: Array, count: int, state: Array, *alike: Array) -> list[Array]:
     """The `count` blocks of the gates' last axis, after checking the shapes of a step."""
     expect_kind("floats", gates, state, *alike)
     if state.ndim < 2:
@@ -53,9 +53,24 @@ def _gate_blocks(gates: Array, count: int, state: Array, *alike: Array) -> list[
     return [gates[..., k * width : (k + 1) * width] for k in range(count)]
 
 
-def _lstm_gates(xp: Arrays, blocks: list[Array], forget_bias: float) -> tuple[Array, ...]:
+def lstm_gates(xp: Arrays, blocks: list[Array], forget_bias: float = 0.0) -> tuple[Array, ...]:
     i, f, o, candidate = blocks
     return xp.sigmoid(i), xp.sigmoid(f + forget_bias), xp.sigmoid(o), xp.tanh(candidate)
+
+
+def lstm_step_gradient(
+    xp: Arrays, gates: Sequence[Array], c_prev: Array, c: Array, dh: Array, dc: Array
+) -> tuple[Array, list[Array]]:
+    """The gradients of the previous cell and of each gate's input, from the activated gates."""
+    i, f, o, candidate = gates
+    squashed = xp.tanh(c)
+    dc_total = dc + dh * o * (1 - squashed * squashed)
+    return dc_total * f, [
+        dc_total * candidate * i * (1 - i),
+        dc_total * c_prev * f * (1 - f),
+        dh * squashed * o * (1 - o),
+        dc_total * i * (1 - candidate * candidate),
+    ]
 
 
 @operator("LSTMUnit", inputs=(4, 5), outputs=2)
@@ -72,7 +87,7 @@ def lstm_unit(
 
     The last inputs are the rows' lengths, if `sequence_lengths`, and the timestep.
     """
-    i, f, o, candidate = _lstm_gates(xp, _gate_blocks(gates, 4, c_prev, h_prev), forget_bias)
+    i, f, o, candidate = lstm_gates(xp, gate_blocks(gates, 4, c_prev, h_prev), forget_bias)
     select = padding.selector(xp, c_prev, clock)
     c = f * c_prev + i * candidate
     return select(o * xp.tanh(c), padding.kept(h_prev)), select(c, padding.kept(c_prev))
@@ -96,20 +111,13 @@ def lstm_unit_gradient(
 ) -> tuple[Array, Array, Array]:
     """The gradients of LSTMUnit's states and gates, from its inputs, its outputs, dH and dC."""
     *clock, _h, c, dh, dc = rest
-    blocks = _gate_blocks(gates, 4, c_prev, h_prev, c, dh, dc)
-    i, f, o, candidate = _lstm_gates(xp, blocks, forget_bias)
+    blocks = gate_blocks(gates, 4, c_prev, h_prev, c, dh, dc)
+    activated = lstm_gates(xp, blocks, forget_bias)
     select = padding.selector(xp, c_prev, clock)
-    squashed = xp.tanh(c)
-    dc_total = dc + dh * o * (1 - squashed * squashed)
-    dblocks = [
-        dc_total * candidate * i * (1 - i),
-        dc_total * c_prev * f * (1 - f),
-        dh * squashed * o * (1 - o),
-        dc_total * i * (1 - candidate * candidate),
-    ]
+    dc_prev, dblocks = lstm_step_gradient(xp, activated, c_prev, c, dh, dc)
     return (
         select(xp.full(dh.shape, 0, dh.dtype), padding.kept(dh)),
-        select(dc_total * f, padding.kept(dc)),
+        select(dc_prev, padding.kept(dc)),
         xp.concatenate([select(block, 0) for block in dblocks], gates.ndim - 1),
     )
 
@@ -120,7 +128,7 @@ def gru_unit(xp: Arrays, h_prev: Array, gates: Array, *clock: Array, padding: Pa
 
     The last inputs are the rows' lengths, if `sequence_lengths`, and the timestep.
     """
-    _reset, update, candidate = _gate_blocks(gates, 3, h_prev)
+    _reset, update, candidate = gate_blocks(gates, 3, h_prev)
     update, candidate = xp.sigmoid(update), xp.tanh(candidate)
     select = padding.selector(xp, h_prev, clock)
     return select(h_prev * update + candidate * (1 - update), padding.kept(h_prev))
@@ -138,7 +146,7 @@ def gru_unit_gradient(
 ) -> tuple[Array, Array]:
     """The gradients of GRUUnit's state and gates, from its inputs, its output and dH."""
     *clock, _h, dh = rest
-    _reset, update, candidate = _gate_blocks(gates, 3, h_prev, dh)
+    _reset, update, candidate = gate_blocks(gates, 3, h_prev, dh)
     update, candidate = xp.sigmoid(update), xp.tanh(candidate)
     select = padding.selector(xp, h_prev, clock)
     dblocks = [

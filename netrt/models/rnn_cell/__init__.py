@@ -7,7 +7,9 @@ from netrt.models.rnn_cell.attending import (
     MILSTMWithAttentionCell,
 )
 from netrt.models.rnn_cell.basic import BasicRNNCell
+from netrt.models.rnn_cell.bidirectional import Bidirectional
 from netrt.models.rnn_cell.cell import RNNCell
+from netrt.models.rnn_cell.custom import CustomLSTMCell
 from netrt.models.rnn_cell.gru import GRUCell
 from netrt.models.rnn_cell.layers import (
     GRU,
@@ -34,6 +36,8 @@ __all__ = [
     "AttentionCell",
     "BasicRNN",
     "BasicRNNCell",
+    "Bidirectional",
+    "CustomLSTMCell",
     "DropoutCell",
     "GRUCell",
     "HiddenStateInitializer",

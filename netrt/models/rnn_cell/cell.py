@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from netrt.errors import Error
+from netrt.errors import Error, did_you_mean
 from netrt.graph.blobs import Blob, BlobReference, scoped_blob, scoped_blobs
 from netrt.graph.scope import NameScope
 from netrt.models import brew
@@ -36,7 +36,11 @@ class RNNCell:
         name: str | None = None,
         forward_only: bool = False,
         initializer: StateInitializer | None = None,
+        **unknown: object,
     ) -> None:
+        for keyword in unknown:  # subclasses and layer functions hand on what they do not know
+            hint = did_you_mean(keyword, [name for name in Options.names() if name != keyword])
+            raise Error(f"{type(self).__name__} has no argument {keyword!r}{hint}")
         self.name = name
         self.forward_only = forward_only
         self.initializer = initializer
@@ -83,7 +87,7 @@ class RNNCell:
         sequence = traversal.arrange(sequence)
         if lengths is not None and self._skips_padding() and not self.forward_only:
             # The states are safe from NaN in the padding, but the weights' gradients are not.
-            sequence = without_padding(model.net, sequence, lengths, self.scope("unpadded"))
+            sequence = without_padding(model.net, sequence, lengths, self.scope("unpadded_input"))
         prepared = scoped_blob(self.prepare_input(model, sequence))
         if outputs_with_grads is None:
             outputs_with_grads = [2 * self.get_output_state_index()]
