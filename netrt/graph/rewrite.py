@@ -29,7 +29,7 @@ _BLOB_ARGUMENTS = (
     "recurrent_states",
 )
 # The net of these has names of its own, tied to the operator's blobs by position.
-_OWN_NAMESPACE = ("Do",)
+_OWN_NAMESPACE = ("Do", "DoGradient")
 
 
 def clone(net: NetDef, ops: Iterable[OperatorDef] | None = None) -> NetDef:

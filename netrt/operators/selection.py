@@ -1,4 +1,4 @@
-"""What a decoder selects with: the best entries, one of two rows, and copies for each hypothesis."""
+"""What a decoder selects with: the best entries, one of two rows, and a copy per hypothesis."""
 
 import math
 
