@@ -1,7 +1,7 @@
 """One use of an operator, and what it should give."""
 
 import zlib
-from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,23 +11,18 @@ from netrt.operators.backward import Backward
 from netrt.operators.registry import find_operator
 from netrt.proto import OperatorDef
 from netrt.runtime import Workspace
+from netrt.testing import laws
+
+# Which draw of a file's samples is being made. It decides what `normal` and `extent` give.
+DRAW = ContextVar("DRAW", default=0)
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The blobs are x0, x1, ... and y0, y1, ... `inputs_as` converts the float64 inputs."""
+class Sample(laws.Case):
+    """The blobs are x0, x1, ... and y0, y1, ... The reference shares no code with netrt."""
 
-    op: OperatorDef
-    inputs: list
-    # From the inputs, with floats as float64, to the outputs. It shares no code with netrt.
-    reference: Callable
-    # The inputs that get a gradient, and the outputs that bring one.
     wrt: tuple = ()
     through: tuple = (0,)
-    # The type of float results, where that is not the inputs'.
-    result_type: object = None
-    # For a random operator: from the outputs to the statistics that the reference gives.
-    statistics: Callable | None = None
 
     def __str__(self):
         shapes = ["x".join(map(str, np.shape(x))) or "scalar" for x in self.inputs]
@@ -35,14 +30,6 @@ class Sample:
 
     def but(self, **fields):
         return replace(self, **fields)
-
-    def inputs_as(self, dtype):
-        return [x.astype(dtype) if x.dtype == np.float64 else x for x in self.inputs]
-
-    def expected(self, inputs):
-        exact = [x.astype(np.float64) if x.dtype.kind == "f" else x.copy() for x in inputs]
-        results = self.reference(*exact)
-        return [np.asarray(y) for y in (results if isinstance(results, tuple) else [results])]
 
     def backward(self):
         """The result of the gradient rule, given `<output>_grad` for the outputs `through`."""
@@ -87,8 +74,17 @@ def run(op_type, *inputs, outputs=1, **arguments):
 
 
 def normal(*shape, seed=0):
-    """Floats that depend only on the shape and the seed."""
-    return np.random.default_rng(zlib.crc32(repr((shape, seed)).encode())).standard_normal(shape)
+    """Floats that depend only on the shape, the seed and the draw."""
+    return _random(shape, seed).standard_normal(shape)
+
+
+def extent(usual):
+    """`usual` in the first draw. In others, it may be 1, or just over the width of a vector."""
+    return int(_random(usual).choice([1, 2, 3, 5, 7, 9, 17])) if DRAW.get() else usual
+
+
+def _random(*key):
+    return np.random.default_rng(zlib.crc32(repr(key).encode(), DRAW.get()))
 
 
 def normals(count, *shape):

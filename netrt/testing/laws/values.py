@@ -1,0 +1,156 @@
+"""Laws 1, 2 and 4: results and gradients are right."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netrt.graph.rewrite import all_names, blobs_written, clone, unused_name
+from netrt.proto import OperatorDef
+from netrt.testing.comparison import Tolerance
+from netrt.testing.gradient_checker import gradient_tolerance
+from netrt.testing.laws.cases import Blobs
+from netrt.testing.laws.experiment import Experiment, check_type, noise, seed_of
+
+__all__: list[str] = []
+
+_SAMPLING_ERROR = Tolerance(0, 0.05, equal_nan=False)
+_STEP, _DIRECTIONS = 1e-6, 2
+_DIFFERENCE_ERROR = gradient_tolerance(5e-7)
+
+
+def results_equal_the_reference(experiment: Experiment) -> None:
+    for dtype in experiment.float_types:
+        results = list(map(experiment.forward(dtype).fetch, experiment.subject.outputs))
+        _check_results(experiment, "interpreted", results, dtype)
+    for engine in [] if experiment.effectful else experiment.engines[1:]:
+        outputs = experiment.outcome(engine, np.float32).outputs
+        results = [outputs.get(name, name) for name in experiment.subject.outputs]
+        _check_results(experiment, str(engine), results, np.float32)
+
+
+def _check_results(experiment: Experiment, how: str, results: list[Any], dtype: DTypeLike) -> None:
+    subject, how = experiment.subject, f"{how} in {np.dtype(dtype)}"
+    given = subject.reference(_widened(experiment.inputs(dtype)))
+    expected = [np.asarray(y) for y in (given if isinstance(given, tuple) else [given])]
+    if subject.statistics:
+        named = [(f"statistic {i}", x) for i, x in enumerate(subject.statistics(*results))]
+    else:
+        pairs = zip(subject.outputs, results, strict=True)
+        named = [(f"the output {name!r}", y) for name, y in pairs if not isinstance(y, str)]
+    if len(expected) != len(named):
+        raise AssertionError(
+            f"expected {len(named)} values from the reference, got {len(expected)}"
+        )
+    for (name, result), wanted in zip(named, expected, strict=True):
+        what, actual = f"{name}, {how}", np.asarray(result)
+        if subject.statistics:
+            _SAMPLING_ERROR.check(what, actual, wanted)
+            continue
+        if wanted.dtype.kind == "f":
+            check_type(what, actual, subject.result_type or dtype)
+        elif wanted.dtype.kind in "biu":
+            check_type(what, actual, wanted.dtype)
+        experiment.check_close(what, actual, wanted)
+
+
+def _widened(blobs: Blobs) -> Blobs:
+    return {name: x.astype(float if x.dtype.kind == "f" else x.dtype) for name, x in blobs.items()}
+
+
+def gradients_equal_finite_differences(experiment: Experiment) -> None:
+    """Differences need float64, so each engine's float32 gradients meet them by way of those."""
+    if not experiment.through:
+        return
+    subject, interpreter = experiment.subject, experiment.interpreter
+    gradients = experiment.outcome(interpreter, np.float64).gradients
+    if subject.wrt is not None and set(gradients) != set(subject.wrt):
+        raise AssertionError(f"expected gradients of {subject.wrt}, got them of {list(gradients)}")
+    if not experiment.stops_gradient:
+        _check_slopes(experiment, gradients)
+
+    narrow = experiment.seeded(experiment.inputs(np.float32))
+    rounded = {name: narrow[name].astype(x.dtype) for name, x in subject.inputs.items()}
+    exact = experiment.train(interpreter, experiment.seeded(rounded)).gradients
+    for engine in experiment.engines:
+        for name, gradient in experiment.outcome(engine, np.float32).gradients.items():
+            what = f"the gradient of {name!r}, {engine} in float32 against float64"
+            check_type(what, gradient, subject.result_type or narrow[name].dtype)
+            experiment.check_close(what, gradient, exact[name], np.float32)
+
+
+def _check_slopes(experiment: Experiment, gradients: Blobs) -> None:
+    """The loss is the sum of the outputs times their seeds."""
+    subject = experiment.subject
+    seeds = experiment.seeded(subject.inputs)
+
+    def outputs_at(name: str, value: Any) -> Blobs:
+        run = experiment.interpreter.run(subject.net, subject.inputs | {name: value})
+        return {y: run.left.fetch(y) for y in experiment.through}
+
+    for index, name in enumerate(experiment.wrt):
+        point = subject.inputs[name]
+        gradient = gradients.get(name, np.zeros_like(point))
+        what = f"the gradient of {name!r}"
+        if gradient.shape != point.shape:
+            shapes = f"{list(point.shape)}, got {list(gradient.shape)}"
+            raise AssertionError(f"{what}: expected the shape {shapes}")
+        slopes, estimates = np.empty((2, _DIRECTIONS))
+        for number in range(_DIRECTIONS):
+            direction = noise(point, index, number, 1)
+            above, below = (outputs_at(name, point + s * direction) for s in (_STEP, -_STEP))
+            with np.errstate(all="ignore"):
+                # An output that does not move adds nothing, even if it is infinite.
+                moves = {y: np.where(above[y] == below[y], 0, above[y] - below[y]) for y in above}
+                change = sum(np.vdot(move, seeds[seed_of(y)]) for y, move in moves.items())
+            slopes[number], estimates[number] = np.vdot(gradient, direction), change / (2 * _STEP)
+        _DIFFERENCE_ERROR.check(f"{what} along random directions", slopes, estimates)
+
+
+def gradients_add_up(experiment: Experiment) -> None:
+    """Each input gets one more reader, and its gradient blob holds something already.
+
+    Besides, an operator reads one blob for all of its inputs that are alike.
+    """
+    if not experiment.through:
+        return
+    subject, stand_ins = experiment.subject, _stand_ins(experiment)
+    inputs = subject.inputs | {name: subject.inputs[x] for name, x in stand_ins.items()}
+    feeds = experiment.seeded(inputs)
+    apart = experiment.train(experiment.interpreter, feeds).gradients
+
+    net, readers, taken = clone(subject.net), {}, all_names(subject.net.op)
+    for op in net.op:
+        op.input[:] = [stand_ins.get(name, name) for name in op.input]
+    overwritten = {name for op in net.op for name in blobs_written(op)}
+    for name in (name for name in experiment.wrt if name not in stand_ins):
+        readers[name] = unused_name(f"{name}_negated", taken)
+        reader = OperatorDef(type="Negative", input=[name], output=[readers[name]])
+        # An operator's position is part of its random key, so it moves only if it must.
+        net.op.insert(0 if name in overwritten else len(net.op), reader)
+    outputs = [*experiment.through, *readers.values()]
+    training = experiment.differentiated(net, outputs, accumulate=True)
+
+    held, expected = {}, {}
+    for index, (name, reader_output) in enumerate(readers.items()):
+        seed = feeds[seed_of(reader_output)] = noise(inputs[name], index, 2)
+        terms = [term for x, term in apart.items() if stand_ins.get(x, x) == name]
+        before = held[training.gradients[name]] = noise(inputs[name], index, 3)
+        expected[name] = np.asarray(sum(terms, before - seed))
+    for engine in experiment.engines:
+        left = engine.run(training.net, feeds, held).left
+        gradients = experiment.read(left, training, feeds).gradients
+        for name, total in expected.items():
+            what = f"the summed gradient of {name!r}, {engine}"
+            experiment.check_close(what, gradients[name], total)
+
+
+def _stand_ins(experiment: Experiment) -> dict[str, str]:
+    """For each of a lone operator's inputs, an earlier one that can take its place."""
+    (op, *others), inputs = experiment.subject.net.op, experiment.subject.inputs
+    if others or any(argument.HasField("n") or argument.nets for argument in op.arg):
+        return {}  # nested nets know blobs by name
+    first: dict[tuple[int, ...], str] = {}
+    names = [name for name in experiment.wrt if name not in op.output]
+    alike = {name: first.setdefault(inputs[name].shape, name) for name in names}
+    return {name: other for name, other in alike.items() if name != other}
