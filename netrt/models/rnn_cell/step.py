@@ -61,7 +61,7 @@ class Step:
         first = slices[0][0]
         # An initial state may lack the axes of time and batch: add zeros of shape [1, N, 1].
         rows = net.ReduceBackSum(first, first + "_rows")
-        zeros = net.ConstantFill(rows, first + "_zeros", value=0.0, extra_shape=[1])
+        zeros = net.ZerosLike(net.ExpandDims(rows, rows + "_3d", dims=[2]), first + "_zeros")
         states = [
             net.Add([initial, zeros], _at(net, 0, state))
             for initial, state in zip(initial_states, self.before, strict=True)
