@@ -160,6 +160,8 @@ def _solve_for_one(
         if name not in solved and name not in facts.pinned:
             at_zero, at_one = (extents.substitute(equation, values | {name: n}) for n in (0, 1))
             root = extents.divide(at_zero, at_zero - at_one)
-            if root is not None and extents.substitute(equation, values | {name: root}) == 0:
+            if not isinstance(root, Polynomial):  # a factor of every term would "solve" it as 0
+                continue
+            if extents.substitute(equation, values | {name: root}) == 0:
                 return name, root
     return None
