@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from google.protobuf import text_format
 
 from netrt.formats.arguments import find_argument, nested_nets, net_from_text
+from netrt.operators.definition import OWN_NAMESPACE, RECURRENT, held_nets, named_by, text_nets
+from netrt.operators.definition import blobs_read as blobs_read
+from netrt.operators.definition import free_blobs as free_blobs
 from netrt.proto import Argument, NetDef, OperatorDef
 
 __all__: list[str] = []
 
-_RECURRENT = ("RecurrentNetwork", "RecurrentNetworkGradient")
-_STEP_NETS = ("step_net", "backward_step_net")
 # Arguments of the recurrent operators that hold names of blobs.
 _STEP_BLOB_ARGUMENTS = (
     "backward_link_internal",
@@ -28,8 +29,6 @@ _BLOB_ARGUMENTS = (
     "link_external",
     "recurrent_states",
 )
-# The net of these has names of its own, tied to the operator's blobs by position.
-_OWN_NAMESPACE = ("Do", "DoGradient")
 
 
 def clone(net: NetDef, ops: Iterable[OperatorDef] | None = None) -> NetDef:
@@ -52,17 +51,11 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return numbered_name(f"{name}_", taken, first=1) if name in taken else name
 
 
-def held_nets(op: OperatorDef) -> Iterator[NetDef]:
-    """The nets in an operator's arguments, those in text format too. For reading only."""
-    yield from nested_nets(op)
-    yield from (net_from_text(argument.s) for argument in _text_nets(op))
-
-
 def edit_held_nets(op: OperatorDef, edit: Callable[[NetDef], None]) -> None:
     """Let `edit` alter each net in an operator's arguments. Text format stays text format."""
     for net in nested_nets(op):
         edit(net)
-    for argument in _text_nets(op):
+    for argument in text_nets(op):
         net = net_from_text(argument.s)
         edit(net)
         argument.s = text_format.MessageToString(net).encode()
@@ -81,40 +74,14 @@ def all_names(ops: Iterable[OperatorDef]) -> set[str]:
     return {
         name
         for op in all_operators(ops)
-        for name in (*op.input, *op.output, *_named_by(op, *_BLOB_ARGUMENTS))
+        for name in (*op.input, *op.output, *named_by(op, *_BLOB_ARGUMENTS))
     }
-
-
-def blobs_read(op: OperatorDef) -> list[str]:
-    """An operator's inputs, then the outer blobs that its nested nets read without being inputs."""
-    outer: list[str] = []
-    if op.type in _RECURRENT:
-        # Only the gradient operator runs the backward step net, which sees the forward one's blobs.
-        steps = _STEP_NETS if op.type.endswith("Gradient") else _STEP_NETS[:1]
-        ops = [inner for name in steps for inner in _step_net(op, name).op]
-        own = _named_by(op, "link_internal", "backward_link_internal", "recurrent_states")
-        own += _named_by(op, "timestep") or ["timestep"]
-        outer = [name for name in _named_by(op, "link_external") if name not in op.output]
-        outer = [name for name in outer + free_blobs(ops) if name not in own]
-    elif op.type not in _OWN_NAMESPACE:
-        outer = [name for net in nested_nets(op) for name in free_blobs(net.op)]
-    return list(dict.fromkeys([*op.input, *outer]))
 
 
 def blobs_written(op: OperatorDef) -> set[str]:
     """An operator's outputs, and whatever its branches or its body may write around it."""
     nets = nested_nets(op) if _is_control_flow(op) else []
     return set(op.output).union(*(blobs_written(inner) for net in nets for inner in net.op))
-
-
-def free_blobs(ops: Iterable[OperatorDef]) -> list[str]:
-    """The blobs that these operators read before any of them writes them, in that order."""
-    free: dict[str, None] = {}
-    written: set[str] = set()
-    for op in ops:
-        free.update((name, None) for name in blobs_read(op) if name not in written)
-        written.update(op.output)
-    return list(free)
 
 
 def prune(net: NetDef, inputs: Collection[str], outputs: Collection[str]) -> NetDef:
@@ -149,16 +116,16 @@ def rename(net: NetDef, names: Mapping[str, str]) -> NetDef:
 
 def rename_in_operator(op: OperatorDef, names: Mapping[str, str]) -> None:
     """Like `rename`, for one operator and in place."""
-    inner = _names_within_loop(op, names) if op.type in _RECURRENT else names
+    inner = _names_within_loop(op, names) if op.type in RECURRENT else names
     for blobs in (op.input, op.output, op.control_input):
         blobs[:] = [names.get(name, name) for name in blobs]
-    if op.type in _RECURRENT:
+    if op.type in RECURRENT:
         if "timestep" in inner and not find_argument(op, "timestep"):
             op.arg.add(name="timestep", s=b"timestep")
         for argument in op.arg:
             if argument.name in _BLOB_ARGUMENTS:
                 _rename_in_argument(argument, inner)
-    if op.type not in _OWN_NAMESPACE:
+    if op.type not in OWN_NAMESPACE:
         edit_held_nets(op, lambda net: _rename_net(net, inner))
 
 
@@ -183,8 +150,8 @@ def _names_within_loop(op: OperatorDef, names: Mapping[str, str]) -> dict[str, s
     mentioned = all_names([op])
     inner = {old: new for old, new in names.items() if old in mentioned and old != new}
     # A gradient buffer is found by the name of the buffer that it belongs to.
-    for old in _named_by(op, "link_external", "alias_src"):
-        if f"{old}_grad" in _named_by(op, "backward_link_external"):
+    for old in named_by(op, "link_external", "alias_src"):
+        if f"{old}_grad" in named_by(op, "backward_link_external"):
             inner[f"{old}_grad"] = f"{inner.get(old, old)}_grad"
     # A blob of the loop's own steps aside when another takes its name.
     outer = {*blobs_read(op), *op.output}
@@ -193,28 +160,9 @@ def _names_within_loop(op: OperatorDef, names: Mapping[str, str]) -> dict[str, s
     return inner
 
 
-def _named_by(op: OperatorDef, *arguments: str) -> list[str]:
-    """The blob names in these arguments of a recurrent operator."""
-    return [
-        name.decode()
-        for argument in op.arg
-        if op.type in _RECURRENT and argument.name in arguments
-        for name in ([argument.s] if argument.HasField("s") else argument.strings)
-    ]
-
-
-def _text_nets(op: OperatorDef) -> list[Argument]:
-    return [arg for arg in op.arg if op.type in _RECURRENT and arg.name in _STEP_NETS and arg.s]
-
-
-def _step_net(op: OperatorDef, name: str) -> NetDef:
-    argument = find_argument(op, name) or Argument()
-    return net_from_text(argument.s) if argument.s else argument.n
-
-
 def _is_control_flow(op: OperatorDef) -> bool:
     """Whether the operator runs nested nets directly on the blobs around it."""
-    return op.type not in (*_RECURRENT, *_OWN_NAMESPACE) and any(nested_nets(op))
+    return op.type not in (*RECURRENT, *OWN_NAMESPACE) and any(nested_nets(op))
 
 
 def _first_made_at(net: NetDef, name: str) -> int | None:

@@ -13,8 +13,8 @@ __all__: list[str] = []
 def accumulate(xp: Arrays, x: Array, *, gamma: float = 1.0, context: Context) -> Array:
     """X + gamma * what the output holds. An output that is missing or of another shape is zero."""
     expect_kind("floats", x)
-    held = context.blobs.get(context.op.output[0])
-    if held is None or not is_array(held) or held.shape != x.shape:
+    name, blobs = context.op.output[0], context.blobs
+    if name not in blobs or not is_array(held := blobs[name]) or held.shape != x.shape:
         return x
     x, held = of_one_type(x, held)
     return x + gamma * held

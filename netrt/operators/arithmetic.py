@@ -35,9 +35,14 @@ _BINARY: dict[str, tuple[str, _Binary]] = {
 
 
 def _register_binary(name: str, doc: str, formula: _Binary) -> None:
-    def binary(xp: Arrays, a: Array, b: Array, *, rule: Broadcast) -> Array:
+    def binary(xp: Arrays, a: Array, b: Array, *, rule: Broadcast, context: Context) -> Array:
         expect_kind("numbers", a, b)
-        return formula(xp, *rule.operands(xp, *of_one_type(a, b)))
+        y = formula(xp, *rule.operands(xp, *of_one_type(a, b)))
+        # Caffe2 refuses this too. The gradient takes an overwritten input's shape from the result.
+        for name, x in zip(context.op.input, (a, b), strict=True):
+            if name in context.op.output and x.shape != y.shape:
+                raise Error(f"in place, {name!r} must keep its shape, but becomes {list(y.shape)}")
+        return y
 
     binary.__doc__ = doc
     operator(name)(binary)

@@ -1,15 +1,20 @@
-"""Checking an OperatorDef against its operator's record."""
+"""Reading an OperatorDef: its arguments, checked against its record, and the blobs it needs."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from netrt.errors import Error, did_you_mean
-from netrt.formats.arguments import argument_value
+from netrt.formats.arguments import argument_value, find_argument, nested_nets, net_from_text
 from netrt.operators.parameters import SCATTERED
 from netrt.operators.registry import MANY, OPERATORS, Operator, find_operator
-from netrt.proto import NetDef, OperatorDef
+from netrt.proto import Argument, NetDef, OperatorDef
 
 __all__: list[str] = []
+
+RECURRENT = ("RecurrentNetwork", "RecurrentNetworkGradient")
+_STEP_NETS = ("step_net", "backward_step_net")
+# The net of these has names of its own, tied to the operator's blobs by position.
+OWN_NAMESPACE = ("Do", "DoGradient")
 
 
 def unknown_arguments(op: OperatorDef) -> Iterator[str]:
@@ -37,25 +42,6 @@ def read_arguments(op: OperatorDef) -> dict[str, Any]:
     return keywords | {keyword: kind(**values) for (keyword, kind), values in groups.items()}
 
 
-def held_nets(op: OperatorDef) -> Iterator[NetDef]:
-    """The nets among an operator's arguments, whether they are stored as messages or as text."""
-    parameters = OPERATORS[op.type].parameters if op.type in OPERATORS else {}
-    for argument in op.arg:
-        if argument.name in parameters and parameters[argument.name].is_net:
-            yield parameters[argument.name].convert(argument_value(argument))
-
-
-def free_blobs(ops: Iterable[OperatorDef]) -> list[str]:
-    """What operators may read before they write it. Any name free in a nested net counts."""
-    free: dict[str, None] = {}
-    written: set[str] = set()
-    for op in ops:
-        nested = [name for net in held_nets(op) for name in free_blobs(net.op)]
-        free.update({name: None for name in [*op.input, *nested] if name not in written})
-        written.update(op.output)
-    return list(free)
-
-
 def check_blob_counts(op: OperatorDef, record: Operator) -> None:
     for kind, blobs, counts in (
         ("inputs", op.input, record.inputs),
@@ -65,3 +51,56 @@ def check_blob_counts(op: OperatorDef, record: Operator) -> None:
             most = "or more" if counts.stop == MANY else f"to {counts.stop - 1}"
             expected = counts.start if len(counts) == 1 else f"{counts.start} {most}"
             raise Error(f"expected {expected} {kind}, got {len(blobs)}")
+
+
+def text_nets(op: OperatorDef) -> list[Argument]:
+    """The arguments that hold a net as older files do, in text format."""
+    parameters = OPERATORS[op.type].parameters if op.type in OPERATORS else {}
+    return [a for a in op.arg if a.s and a.name in parameters and parameters[a.name].is_net]
+
+
+def held_nets(op: OperatorDef) -> Iterator[NetDef]:
+    """The nets in an operator's arguments, those in text format too. For reading only."""
+    yield from nested_nets(op)
+    yield from (net_from_text(argument.s) for argument in text_nets(op))
+
+
+def blobs_read(op: OperatorDef) -> list[str]:
+    """An operator's inputs, then the outer blobs that its nested nets read without being inputs."""
+    outer: list[str] = []
+    if op.type in RECURRENT:
+        # Only the gradient operator runs the backward step net, which sees the forward one's blobs.
+        steps = _STEP_NETS if op.type.endswith("Gradient") else _STEP_NETS[:1]
+        ops = [inner for name in steps for inner in _step_net(op, name).op]
+        own = named_by(op, "link_internal", "backward_link_internal", "recurrent_states")
+        own += named_by(op, "timestep") or ["timestep"]
+        outer = [name for name in named_by(op, "link_external") if name not in op.output]
+        outer = [name for name in outer + free_blobs(ops) if name not in own]
+    elif op.type not in OWN_NAMESPACE:
+        outer = [name for net in held_nets(op) for name in free_blobs(net.op)]
+    return list(dict.fromkeys([*op.input, *outer]))
+
+
+def free_blobs(ops: Iterable[OperatorDef]) -> list[str]:
+    """The blobs that these operators read before any of them writes them, in that order."""
+    free: dict[str, None] = {}
+    written: set[str] = set()
+    for op in ops:
+        free.update((name, None) for name in blobs_read(op) if name not in written)
+        written.update(op.output)
+    return list(free)
+
+
+def named_by(op: OperatorDef, *arguments: str) -> list[str]:
+    """The blob names in these arguments of a recurrent operator."""
+    return [
+        name.decode()
+        for argument in op.arg
+        if op.type in RECURRENT and argument.name in arguments
+        for name in ([argument.s] if argument.HasField("s") else argument.strings)
+    ]
+
+
+def _step_net(op: OperatorDef, name: str) -> NetDef:
+    argument = find_argument(op, name) or Argument()
+    return net_from_text(argument.s) if argument.s else argument.n

@@ -7,6 +7,7 @@ import netrt
 from netrt import core, proto
 from netrt.operators import gradient, operator
 from netrt.operators.registry import OPERATORS
+from netrt.runtime import Workspace
 from tests.graph.numeric import check_gradients, normal, run
 
 FEEDS = {
@@ -99,6 +100,16 @@ def test_a_sum_in_place_may_be_overwritten_again(op_type, inputs):
     getattr(net, op_type)(inputs, "y")
     net.Tanh("y", "y")
     check_gradients(net, ["y"], FEEDS)
+
+
+@pytest.mark.parametrize("op_type", ["Add", "Sub", "Mul", "Div"])
+@pytest.mark.parametrize("inputs", [["bias", "a"], ["a", "bias"]])
+def test_arithmetic_in_place_may_not_broadcast_what_it_overwrites(op_type, inputs):
+    workspace = Workspace()
+    for name, value in FEEDS.items():
+        workspace.feed(name, value)
+    with pytest.raises(netrt.Error, match="in place, 'bias' must keep its shape"):
+        workspace.run(core.CreateOperator(op_type, inputs, "bias"))
 
 
 def test_an_overwritten_value_is_an_error_that_names_both_operators():
