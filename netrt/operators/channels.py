@@ -140,12 +140,12 @@ def batch_norm_gradient(
     gain, mean, spread = _statistics(wide, {"a scale": scale, "means": mean, "spreads": spread})
     inverse = 1 / xp.sqrt(spread + norm.epsilon) if norm.is_test else spread
     normalized = (wide - mean) * inverse
-    if not norm.is_test and (shared := norm.shared_sums(wide, sums)):
+    count = _terms_per_channel(wide)
+    if not norm.is_test and count != 0 and (shared := norm.shared_sums(wide, sums)):
         dscale, dbias = (total / norm.num_batches for total in shared)
     else:
         dscale, dbias = (sum_per_channel(xp, t).reshape(gain.shape) for t in (dy * normalized, dy))
-    if not norm.is_test:
-        count = max(_terms_per_channel(wide), 1)
+    if not norm.is_test and count != 0:
         dy = dy - (normalized * (dscale / count) + dbias / count)
     dx = norm.from_channels_first(converted(dy * (gain * inverse), x))
     return dx, *(converted(each, scale).reshape(scale.shape) for each in (dscale, dbias))
@@ -153,12 +153,12 @@ def batch_norm_gradient(
 
 @operator("ChannelStats", outputs=2)
 def channel_statistics(xp: Arrays, x: Array, *, layout: Layout) -> tuple[Array, Array]:
-    """Each channel's sum and sum of squares: one batch's share of SpatialBN's last inputs."""
+    """Each channel's sum and sum of squares, never in float16: a share of SpatialBN's sums."""
     x = layout.to_channels_first(widened(x))
     return sum_per_channel(xp, x), sum_per_channel(xp, x * x)
 
 
-@operator("ChannelBackpropStats", outputs=2)
+@operator("ChannelBackpropStats", outputs=2, mixed_floats=True)
 def channel_gradient_statistics(
     xp: Arrays, x: Array, mean: Array, inverse: Array, dy: Array, *, layout: Layout
 ) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The maximum or the mean of each window of an image, in one to three dimensions."""
+"""The maximum, the mean or a norm of each window of an image, in one to three dimensions."""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import converted, expect_kind, widened
 from netrt.operators.images import Window
-from netrt.operators.reductions import mean_over
 from netrt.operators.registry import gradient, operator
+from netrt.operators.unary import sign
 
 __all__: list[str] = []
 
@@ -41,8 +41,10 @@ class Pool(Window):
         positions = (1,) * (x.ndim - 2) if sweeps is None else positions_in(x.shape[2:], sweeps)
         return self.expect(what, y, x.shape[:2] + positions)
 
-    def counts(self, xp: Arrays, x: Array, sweeps: Sweeps) -> Array | int:
+    def counts(self, xp: Arrays, x: Array, sweeps: Sweeps | None) -> Array | int:
         """How many terms each window's mean has."""
+        if sweeps is None:
+            return max(math.prod(x.shape[2:]), 1)
         if self.count_include_pad or not any(sweep.before or sweep.after for sweep in sweeps):
             return math.prod(sweep.kernel for sweep in sweeps)
         return xp.maximum(xp.sum_pool(xp.full((1, 1, *x.shape[2:]), 1, x.dtype), sweeps), 1)
@@ -50,6 +52,17 @@ class Pool(Window):
 
 def _spatial(x: Array) -> Shape:
     return tuple(range(2, x.ndim))
+
+
+def _sums(xp: Arrays, x: Array, sweeps: Sweeps | None) -> Array:
+    return xp.sum(x, _spatial(x), keepdims=True) if sweeps is None else xp.sum_pool(x, sweeps)
+
+
+def _spread(xp: Arrays, dy: Array, x: Array, sweeps: Sweeps | None) -> Array:
+    """The gradient of `_sums`."""
+    if sweeps is None:
+        return xp.broadcast_to(dy, x.shape)
+    return xp.sum_pool_gradient(dy, x.shape[2:], sweeps)
 
 
 def max_pool(xp: Arrays, x: Array, *, pool: Pool) -> Array:
@@ -70,24 +83,42 @@ def max_pool_gradient(xp: Arrays, x: Array, y: Array, dy: Array, *, pool: Pool) 
 def average_pool(xp: Arrays, x: Array, *, pool: Pool) -> Array:
     """The mean of each window."""
     wide, sweeps = pool.over(widened(x))
-    if sweeps is None:
-        y = mean_over(xp, wide, _spatial(x))
-    else:
-        y = xp.sum_pool(wide, sweeps) / pool.counts(xp, wide, sweeps)
+    y = _sums(xp, wide, sweeps) / pool.counts(xp, wide, sweeps)
     return pool.from_channels_first(converted(y, x))
 
 
 def average_pool_gradient(xp: Arrays, x: Array, y: Array, dy: Array, *, pool: Pool) -> Array:
     """The gradient of AveragePool's input."""
     wide, sweeps = pool.over(widened(x))
-    dy, extents = pool.per_window("a gradient", widened(dy), wide, sweeps), wide.shape[2:]
-    if sweeps is None:
-        dx = xp.broadcast_to(dy / math.prod(extents), wide.shape)
-    else:
-        dx = xp.sum_pool_gradient(dy / pool.counts(xp, wide, sweeps), extents, sweeps)
+    dy = pool.per_window("a gradient", widened(dy), wide, sweeps)
+    dx = _spread(xp, dy / pool.counts(xp, wide, sweeps), wide, sweeps)
     return pool.from_channels_first(converted(dx, x))
 
 
+@operator("LpPool")
+def norm_pool(xp: Arrays, x: Array, *, p: float = 2.0, pool: Pool) -> Array:
+    """The p-norm of each window."""
+    if not p > 0:
+        raise Error(f"expected a positive p, got {p}")
+    wide, sweeps = pool.over(widened(x))
+    y = xp.power(_sums(xp, xp.power(xp.abs(wide), p), sweeps), 1 / p)
+    return pool.from_channels_first(converted(y, x))
+
+
+@operator("LpPoolGradient")
+def norm_pool_gradient(
+    xp: Arrays, x: Array, y: Array, dy: Array, *, p: float = 2.0, pool: Pool
+) -> Array:
+    """The gradient of LpPool's input; zero where that is zero."""
+    wide, sweeps = pool.over(widened(x))
+    y = pool.per_window("a result", widened(y), wide, sweeps)
+    dy = pool.per_window("a gradient", widened(dy), wide, sweeps)
+    shares = _spread(xp, xp.where(y > 0, dy * xp.power(y, 1 - p), 0), wide, sweeps)
+    dx = xp.where(wide == 0, 0, shares * sign(xp, wide) * xp.power(xp.abs(wide), p - 1))
+    return pool.from_channels_first(converted(dx, x))
+
+
+@gradient("LpPool")
 def _pool_rule(g: Backward) -> None:
     g.emit_like(f"{g.op.type}Gradient", [g.x[0], g.y[0], g.dy()], [g.dx()])
 

@@ -47,9 +47,10 @@ class Momentum:
         return (1 + self.momentum) * new - self.momentum * moment if self.nesterov else new, new
 
     def update(self, grad: Array, moment: Array, lr: Array, param: Array) -> tuple[Array, ...]:
-        lr, wide, moment, grad = _operands(lr, param, moment, grad)
-        step, moment = self.step(lr, moment, grad)
-        return _like(param, step, moment, wide - step)
+        # A float16 parameter may have a float32 moment.
+        lr, wide, *others = _operands(lr, widened(param), widened(moment), widened(grad))
+        step, new = self.step(lr, *others)
+        return converted(step, param), converted(new, moment), converted(wide - step, param)
 
 
 @operator("MomentumSGD", outputs=2, mixed_floats=True)

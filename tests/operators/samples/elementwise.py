@@ -1,4 +1,5 @@
 import numpy as np
+from scipy.special import ndtr
 
 from netrt.proto import TensorProto
 from tests.operators.sample import int32, int64, normal, normals, positive, sample, sigmoid
@@ -23,8 +24,10 @@ ANY_INPUT = {
     "Cube": lambda x: x**3,
     "Elu": lambda x: np.where(x > 0, x, np.expm1(x)),
     "Exp": np.exp,
+    "Gelu": lambda x: x * ndtr(x),
     "HardSigmoid": lambda x: np.clip(0.2 * x + 0.5, 0, 1),
     "LeakyRelu": lambda x: np.maximum(x, 0.01 * x),
+    "Mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
     "Negative": np.negative,
     "Relu": lambda x: x * (x > 0),
     "Sigmoid": sigmoid,
@@ -105,6 +108,15 @@ def unary():
     yield sample("Sigmoid", [normal(0, 3)], sigmoid)
     yield sample("Sigmoid", [np.array([-1000.0, 1000.0])], sigmoid)
     yield sample("Softplus", [np.array([-1000.0, 1000.0])], ANY_INPUT["Softplus"])
+    yield sample("Cbrt", [positive(2, 3) * [1, -9, 4]], np.cbrt)
+    yield sample("ReluN", [x], lambda x: x.clip(0, 0.75), n=0.75)
+    yield sample("Gelu", [np.linspace(-40, 40, 33) + 0.25], ANY_INPUT["Gelu"])
+    yield sample(
+        "Gelu",
+        [x],
+        lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
+        fast_gelu=1,
+    )
     yield sample("Scale", [x], lambda x: -1.5 * x, scale=-1.5)
     yield sample("Clip", [x], lambda x: x.clip(-0.5, 1), min=-0.5, max=1.0)
     yield sample("Clip", [x], lambda x: x.clip(0), min=0.0)

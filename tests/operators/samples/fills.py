@@ -35,6 +35,13 @@ def samples():
     yield fill("ConstantFill", [], int32(-3), shape=[1], value=-3, dtype=TensorProto.INT32)
     yield fill("ConstantFill", [], [True], shape=[1], value=True, dtype=TensorProto.BOOL)
     yield fill("ConstantFill", [], [0.5], shape=[1], value=0.5, dtype=TensorProto.DOUBLE)
+    yield fill("DiagonalFill", [like], np.eye(2, 3, dtype=np.float32) / 2, value=0.5)
+    yield fill(
+        "DiagonalFill", [], int64([[3, 0], [0, 0]], [[0, 0], [0, 3]]), shape=[2] * 3, value=3
+    )
+    yield fill("Range", [np.int32(3)], int32(0, 1, 2))
+    yield fill("Range", [int64(5), int64(0), int64(-2)], int64(5, 3, 1))
+    yield fill("Range", [np.float32(0.5), np.float32(3)], np.float32([0.5, 1.5, 2.5]))
     yield sample("ZerosLike", [normal(2, 3)], np.zeros_like, wrt=())
     yield sample("ZerosLike", [int64(4)], np.zeros_like)
     for name, values in {
@@ -57,7 +64,7 @@ def samples():
     yield draws("UniformFill", limits, 2.5, 1 / 12**0.5, 1.8, input_as_shape=1)
     yield fill("UniformFill", [], halves, shape=[2, 3], min=0.5, max=0.5)
     yield draws("UniformIntFill", [], -1, (2 / 3) ** 0.5, 1.5, shape=SHAPE, min=-2, max=0)
-    yield fill("UniformIntFill", [like, int32(4), int32(3)], np.zeros((0, 3), np.int32))
+    yield fill("UniformIntFill", [like, int32(4), int32(4)], np.full((2, 3), 4, np.int32))
     yield draws("GaussianFill", [], 2, 0.5, 3, shape=SHAPE, mean=2.0, std=0.5)
     yield draws("GaussianFill", [np.zeros(SHAPE)], 0, 1, 3)
     yield draws("XavierFill", [], 0, (1 / 200) ** 0.5, 1.8, shape=SHAPE)

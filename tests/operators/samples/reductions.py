@@ -36,6 +36,11 @@ def reductions():
     yield sample("SumElements", [CUBE], np.mean, average=1)
     yield sample("SumSqrElements", [CUBE], lambda x: (x**2).sum())
     yield sample("SumSqrElements", [CUBE], lambda x: (x**2).mean(), average=1)
+    for p in (1, 2):
+        norms = partial(np.linalg.norm, ord=p, axis=1)
+        yield sample(f"ReduceL{p}", [CUBE], norms, axes=[1], keepdims=0)
+    yield sample("LpNorm", [CUBE], lambda x: [(x**2).sum()])
+    yield sample("LpNorm", [CUBE], lambda x: [abs(x).mean()], p=1, average=1)
     yield sample("AveragedLoss", [CUBE], np.mean)
     yield sample("AveragedLoss", [normal(0)], lambda _: 0.0)
 

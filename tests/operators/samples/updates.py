@@ -8,6 +8,12 @@ RATE = np.float32([-0.25])
 PARAM, MOMENT, SQUARE = normal(4, 3), normal(4, 3, seed=1), positive(4, 3)
 GRAD = normal(4, 3, seed=2)
 
+WARMUP = {
+    "start_warmup_multiplier": 0.5,
+    "constant_warmup_num_iter": 1,
+    "linear_warmup_num_iter": 2,
+}
+
 # Each policy's arguments, and its factor at some iterations.
 POLICIES = {
     "fixed": ({}, {5: 1}),
@@ -37,6 +43,25 @@ POLICIES = {
     ),
     "alter": ({"active_period": 2, "inactive_period": 3}, {6: 1, 7: 0}),
     "cyclical": ({"max_lr": -6.0, "stepsize": 2, "decay": 0.5}, {1: 2, 6: 2, 8: 1}),
+    "cosine": (
+        {"min_lr": 1.0, "max_lr": 5.0, "period": 3, "t_mult": 2.0, "lr_shrink": 0.5},
+        {1: 4, 7: 1, 9: 1.25},
+    ),
+    "compositeCosine": (
+        {**WARMUP, "cosine_min_lr": 1.0, "cosine_max_lr": 5.0, "cosine_period": 3},
+        {2: 0.75, 5: 2, 6: 4.95},
+    ),
+    "compositeCyclical": ({**WARMUP, "cyclical_max_lr": -6.0, "cyclical_step_size": 2}, {4: 2}),
+    "composite": (
+        {
+            "sub_policy_num_iters": [3, 1],
+            "sub_policy_0_policy": "fixed",
+            "sub_policy_0_lr_scale": 3.0,
+            "sub_policy_1_policy": "exp",
+            "sub_policy_1_gamma": 0.5,
+        },
+        {3: 3, 5: 1 / 32},
+    ),
 }
 
 
@@ -82,6 +107,16 @@ def adam(param, mean, square, grad, lr, i, beta1=0.9, beta2=0.999, epsilon=1e-5,
     return param + lr * step, mean, square, step
 
 
+def rms_prop(grad, square, moment, lr, decay, momentum, epsilon):
+    square = decay * square + (1 - decay) * grad**2
+    step = momentum * moment + lr * grad / (square + epsilon) ** 0.5
+    return step, square, step
+
+
+def clip_by_scaling(x, norm, factor=1, *, threshold):
+    return x * min(1, threshold * factor / norm)
+
+
 def update(name, inputs, reference, outputs, **arguments):
     reference = partial(reference, **arguments)
     return sample(name, inputs, reference, outputs=outputs.split(), wrt=(), **arguments)
@@ -92,6 +127,7 @@ def dense():
         arguments = {"momentum": 0.75, "nesterov": nesterov}
         inputs = [GRAD, MOMENT, RATE, PARAM]
         yield update("MomentumSGDUpdate", inputs, momentum_sgd, "x0 x1 x3", **arguments)
+        yield update("StochasticMomentumSGDUpdate", inputs, momentum_sgd, "x0 x1 x3", **arguments)
         yield update(
             "MomentumSGD",
             inputs[:3],
@@ -104,6 +140,11 @@ def dense():
     for arguments in ({}, {"beta1": 0.5, "beta2": 0.75, "epsilon": 0.125}):
         inputs = [PARAM, MOMENT, SQUARE, GRAD, RATE, int64(2)]
         yield update("Adam", inputs, adam, "x0 x1 x2 y3", **arguments)
+    arguments = {"decay": 0.75, "momentum": 0.5, "epsilon": 0.125}
+    yield update("RmsProp", [GRAD, SQUARE, MOMENT, RATE], rms_prop, "y0 x1 x2", **arguments)
+    for norms in ([8], [1], [8, 3]):
+        inputs = [GRAD, *np.float32(norms)]
+        yield update("ClipTensorByScaling", inputs, clip_by_scaling, "x0", threshold=2.0)
 
 
 def mentions(indices):
@@ -142,9 +183,8 @@ def sparse():
         grad = normal(*indices.shape, 3)
         inputs = [grad, MOMENT, RATE, PARAM, indices]
         arguments = {"momentum": 0.75, "nesterov": indices.ndim - 1}
-        yield update(
-            "SparseMomentumSGDUpdate", inputs, sparse_momentum_sgd, "x0 x1 x3", **arguments
-        )
+        for name in ("SparseMomentumSGDUpdate", "SparseStochasticMomentumSGDUpdate"):
+            yield update(name, inputs, sparse_momentum_sgd, "x0 x1 x3", **arguments)
         inputs = [PARAM, SQUARE, indices, grad, RATE]
         yield update("SparseAdagrad", inputs, sparse_adagrad, "x0 x1", weight_decay=0.25)
         inputs = [PARAM, np.float32([0.5]), indices, grad, RATE, grad**2, np.float32([2])]
