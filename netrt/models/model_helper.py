@@ -16,6 +16,7 @@ from netrt.graph.gradients import GradientMap
 from netrt.graph.net import Net
 from netrt.graph.scope import SEPARATOR, CurrentNameScope
 from netrt.models.extract import ExtractPredictorNet
+from netrt.models.gradient_rows import Gradient, copied, values_of
 from netrt.models.initializers import ExternalInitializer, Initializer
 from netrt.models.parameter_sharing import parameter_sharing_context
 from netrt.models.parameters import ParameterInfo, ParameterTags
@@ -60,6 +61,7 @@ class ModelHelper:
         self.skip_sparse_optim = skip_sparse_optim
         self.arg_scope: dict[str, Any] = {**_DEFAULT_ARG_SCOPE, **(arg_scope or {})}
         self.gradient_ops_added = False
+        self._end_of_backward = 0
         self.grad_map: GradientMap = {}
         self.param_to_grad: GradientMap = {}
         self.weights: list[BlobReference] = []
@@ -193,11 +195,21 @@ class ModelHelper:
         self.Validate()
         self.grad_map = self.net.AddGradientOperators(*args, **kwargs)
         self.gradient_ops_added = True
-        self.param_to_grad = self.get_param_to_grad(self.params)
-        for param, gradient in self.param_to_grad.items():
-            if info := self.get_param_info(param):
-                info.grad = gradient
+        # Parameters that are added to each other get one blob as their gradient. Clipping and decay
+        # change a gradient in place, so each needs its own.
+        taken: set[BlobReference] = set()
+        for param, gradient in self.get_param_to_grad(self.params).items():
+            if values_of(gradient) in taken:
+                gradient = copied(self.net, gradient, self.net.NextBlob(f"{param}_grad"))
+            taken.add(values_of(gradient))
+            self._set_gradient(param, gradient)
+        self._end_of_backward = len(self.Proto().op)
         return self.grad_map
+
+    def _set_gradient(self, param: Blob, gradient: Gradient) -> None:
+        self.grad_map[param] = self.param_to_grad[param] = gradient
+        if info := self.get_param_info(param):
+            info.grad = gradient
 
     def get_param_to_grad(self, params: Iterable[Blob]) -> GradientMap:
         """The gradients of those of `params` that have one."""

@@ -8,12 +8,11 @@ from netrt.graph.blobs import Blob, BlobReference, GradientSlice, scoped_blob
 from netrt.graph.net import Net
 from netrt.graph.operator_def import DataType, DeviceOption
 from netrt.graph.scope import CurrentDeviceScope
+from netrt.models.gradient_rows import Gradient, flattened
 from netrt.models.parameters import ParameterInfo
 from netrt.proto import CPU
 
 __all__: list[str] = []
-
-Gradient = BlobReference | GradientSlice
 
 _ITERATION = BlobReference("optimizer_iteration")
 
@@ -61,9 +60,7 @@ class Optimizer:
 
     def make_unique_blob_name(self, base_str: str) -> str:
         """A name for a blob of this optimizer's on the current device."""
-        device = CurrentDeviceScope()
-        place = "cpu" if device is None or device.device_type == CPU else f"gpu{device.device_id}"
-        return f"{self._name or type(self).__name__}_{base_str}_{place}"
+        return f"{self._name or type(self).__name__}_{base_str}_{_place()}"
 
     def build_lr(
         self,
@@ -109,12 +106,31 @@ class Optimizer:
         self._aux_params.local.append(state)
         return state
 
+    def _rows(
+        self, net: Net, param: BlobReference, grad: GradientSlice, aggregator: str | None
+    ) -> GradientSlice:
+        """`dedup`, for indices of any shape."""
+        return self.dedup(net, aggregator, flattened(net, param, grad)) if aggregator else grad
+
     @staticmethod
     def dedup(net: Net, sparse_dedup_aggregator: str | None, grad: GradientSlice) -> GradientSlice:
         """A sparse gradient with the "sum" or "mean" of repeated rows; for None, as it is."""
         if not sparse_dedup_aggregator:
             return grad
         return net.DeduplicateGradientSlices(grad, sparse_dedup_aggregator)
+
+
+def constant(param_init_net: Net, value: float) -> BlobReference:
+    """A blob on the current device that holds this one number."""
+    blob = BlobReference(f"optimizer_constant_{float(value)}_{_place()}")
+    if not param_init_net.BlobIsDefined(blob):
+        param_init_net.ConstantFill([], blob, shape=[1], value=float(value))
+    return blob
+
+
+def _place() -> str:
+    device = CurrentDeviceScope()
+    return "cpu" if device is None or device.device_type == CPU else f"gpu{device.device_id}"
 
 
 def _unused_name(kind: str, net: Net) -> str:

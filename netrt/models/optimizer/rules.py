@@ -3,16 +3,20 @@
 from typing import Any
 
 from netrt.errors import Error
-from netrt.graph.blobs import BlobReference, GradientSlice
+from netrt.graph.blobs import GradientSlice
 from netrt.graph.net import Net
-from netrt.models.optimizer.base import Optimizer
+from netrt.models.optimizer.base import Optimizer, constant
 from netrt.models.parameters import ParameterInfo
 
 __all__: list[str] = []
 
 
 class SgdOptimizer(Optimizer):
-    """Gradient descent, with momentum if that is above zero."""
+    """Gradient descent, with momentum if that is above zero.
+
+    `stochastic_round` rounds a parameter up or down without bias, so that steps far below its
+    precision, as in float16, still add up.
+    """
 
     def __init__(
         self,
@@ -21,6 +25,8 @@ class SgdOptimizer(Optimizer):
         momentum: float = 0.0,
         nesterov: bool = True,
         sparse_dedup_aggregator: str | None = None,
+        *,
+        stochastic_round: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__()
@@ -28,6 +34,7 @@ class SgdOptimizer(Optimizer):
         self.policy = policy
         self.momentum = momentum
         self.nesterov = nesterov
+        self.stochastic_round = stochastic_round
         self.sparse_dedup_aggregator = sparse_dedup_aggregator
         self.init_kwargs = kwargs
 
@@ -37,15 +44,14 @@ class SgdOptimizer(Optimizer):
 
     def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
         param, grad = param_info.blob, param_info.grad
+        plain = not (self.momentum or self.stochastic_round)
         # The momentum operators subtract their step, where all the others add it.
-        base = -self.base_learning_rate if self.momentum else self.base_learning_rate
+        base = self.base_learning_rate if plain else -self.base_learning_rate
         rate, _ = self.build_lr(net, param_init_net, base, policy=self.policy, **self.init_kwargs)
         if isinstance(grad, GradientSlice):
-            grad = self.dedup(net, self.sparse_dedup_aggregator, grad)
-        if not self.momentum:
-            one = BlobReference("ONE_0_0")
-            if not param_init_net.BlobIsDefined(one):
-                param_init_net.ConstantFill([], one, shape=[1], value=1.0)
+            grad = self._rows(net, param, grad, self.sparse_dedup_aggregator)
+        if plain:
+            one = constant(param_init_net, 1)
             if isinstance(grad, GradientSlice):
                 net.ScatterWeightedSum([param, one, grad.indices, grad.values, rate], param)
             else:
@@ -54,13 +60,11 @@ class SgdOptimizer(Optimizer):
 
         velocity = self._state(param_init_net, param, "momentum")
         options = {"momentum": float(self.momentum), "nesterov": int(self.nesterov)}
-        # Not over the gradient: two parameters that are added to each other share theirs.
-        outputs = [param + "_step", velocity, param]
+        update = "StochasticMomentumSGDUpdate" if self.stochastic_round else "MomentumSGDUpdate"
+        inputs = [grad, velocity, rate, param]
         if isinstance(grad, GradientSlice):
-            inputs = [grad.values, velocity, rate, param, grad.indices]
-            net.SparseMomentumSGDUpdate(inputs, outputs, **options)
-        else:
-            net.MomentumSGDUpdate([grad, velocity, rate, param], outputs, **options)
+            update, inputs = f"Sparse{update}", [grad.values, velocity, rate, param, grad.indices]
+        getattr(net, update)(inputs, [param + "_step", velocity, param], **options)
 
 
 class AdagradOptimizer(Optimizer):
@@ -105,7 +109,7 @@ class AdagradOptimizer(Optimizer):
         if self.weight_decay and not is_vector:
             options["weight_decay"] = float(self.weight_decay)
         if isinstance(grad, GradientSlice):
-            rows, values = self.dedup(net, self.sparse_dedup_aggregator, grad)
+            rows, values = self._rows(net, param, grad, self.sparse_dedup_aggregator)
             net.SparseAdagrad([*updated, rows, values, rate], updated, **options)
         else:
             net.Adagrad([*updated, grad, rate], updated, decay=float(self.decay), **options)
@@ -151,10 +155,60 @@ class AdamOptimizer(Optimizer):
             "epsilon": float(self.epsilon),
         }
         if isinstance(grad, GradientSlice):
-            rows, values = self.dedup(net, self.sparse_dedup_aggregator, grad)
+            rows, values = self._rows(net, param, grad, self.sparse_dedup_aggregator)
             net.SparseAdam([*updated, rows, values, rate, iteration], updated, **options)
         else:
             net.Adam([*updated, grad, rate, iteration], updated, **options)
+
+
+class RmsPropOptimizer(Optimizer):
+    """Divides each step by the root of the running mean of that element's squared gradients.
+
+    As in Caffe2, step = rate * (momentum * last step + gradient / root): the rate scales the
+    momentum too. A sparse gradient updates each of its rows once, by their sum.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.01,
+        decay: float = 0.9,
+        momentum: float = 0.0,
+        epsilon: float = 1e-5,
+        policy: str = "fixed",
+        engine: str = "",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        self.alpha = _checked_rate(alpha)
+        self.decay = decay
+        self.momentum = momentum
+        self.epsilon = epsilon
+        self.policy = policy
+        self.init_kwargs = kwargs
+
+    def scale_learning_rate(self, scale: float) -> None:
+        """Scale the base rate. It takes effect if no update has been added yet."""
+        self.alpha *= scale
+
+    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        param, grad = param_info.blob, param_info.grad
+        rate, _ = self.build_lr(
+            net, param_init_net, -self.alpha, policy=self.policy, **self.init_kwargs
+        )
+        squares = self._state(param_init_net, param, "mean_squares")
+        last = self._state(param_init_net, param, "momentum")
+        one, step = constant(param_init_net, 1), param + "_grad_o"
+        options = {name: float(getattr(self, name)) for name in ("decay", "momentum", "epsilon")}
+        if isinstance(grad, GradientSlice):
+            rows, values = self._rows(net, param, grad, "sum")
+            state = [net.Gather([blob, rows]) for blob in (squares, last)]
+            net.RmsProp([values, *state, one], [step, *state], **options)
+            zero = constant(param_init_net, 0)
+            net.ScatterWeightedSum([squares, zero, rows, state[0], one], squares)
+            net.SparseMomentumSGDUpdate([step, last, rate, param, rows], [step, last, param])
+        else:
+            net.RmsProp([grad, squares, last, one], [step, squares, last], **options)
+            net.MomentumSGDUpdate([step, last, rate, param], [step, last, param])
 
 
 def _checked_rate(rate: float) -> float:
