@@ -3,6 +3,7 @@
 from netrt import core, functions, workspace
 from netrt.errors import Error
 from netrt.models import attention, brew, optimizer, recurrent, rnn_cell
+from netrt.models.beam_search import beam_search
 from netrt.models.model_helper import ModelHelper
 from netrt.models.parallel import data_parallel
 from netrt.models.scan import scan
@@ -13,6 +14,7 @@ __all__ = [
     "ModelHelper",
     "Workspace",
     "attention",
+    "beam_search",
     "brew",
     "core",
     "data_parallel",
