@@ -9,6 +9,7 @@ from typing import Any
 from netrt.errors import Error
 from netrt.models.brew.activations import dropout, prelu, relu, softmax, tanh
 from netrt.models.brew.blocks import affine, conv_block
+from netrt.models.brew.control import cond, loop
 from netrt.models.brew.defaults import arg_scope, helper, is_helper
 from netrt.models.brew.images import (
     average_pool,
@@ -18,7 +19,7 @@ from netrt.models.brew.images import (
     group_conv,
     max_pool,
 )
-from netrt.models.brew.normalization import layer_norm, lrn, spatial_bn
+from netrt.models.brew.normalization import instance_norm, layer_norm, lrn, spatial_bn
 from netrt.models.brew.products import batch_mat_mul, elementwise_linear, fc, mat_mul
 from netrt.models.brew.tensors import (
     arg_min,
@@ -30,11 +31,12 @@ from netrt.models.brew.tensors import (
     sum,
     transpose,
 )
-from netrt.models.brew.training import accuracy, binary_cross_entropy, iter
+from netrt.models.brew.training import accuracy, add_weight_decay, binary_cross_entropy, iter
 
 __all__ = [
     "Register",
     "accuracy",
+    "add_weight_decay",
     "affine",
     "arg_min",
     "arg_scope",
@@ -42,6 +44,7 @@ __all__ = [
     "batch_mat_mul",
     "binary_cross_entropy",
     "concat",
+    "cond",
     "conv",
     "conv_block",
     "conv_nd",
@@ -52,8 +55,10 @@ __all__ = [
     "fc",
     "group_conv",
     "has_helper",
+    "instance_norm",
     "iter",
     "layer_norm",
+    "loop",
     "lrn",
     "mat_mul",
     "max_pool",

@@ -43,19 +43,19 @@ def affine(
     Args:
         activation: an operator's name in any case, such as "relu", or a layer such as `brew.prelu`.
         is_test: batch norm uses its running statistics.
-        axis: where X's features start: 2 for a sequence.
+        axis: where X's features start: 2 for a sequence. MatMul would join the axes before them,
+            so there a product without bias is an FC whose bias stays zero.
     """
     activate = _activation(activation, axis)
     result = blob_out + "_linear" if batch_norm or activate else blob_out
-    if bias and not batch_norm:
-        sizes, fills = (dim_in, dim_out), (weight_init, bias_init)
-        product = fc(model, blob_in, result, *sizes, *fills, param_prefix=blob_out, axis=axis)
+    bias = bias and not batch_norm
+    if bias or axis != 1:
+        fills = weight_init, bias_init if bias else None
+        options: dict[str, Any] = {"freeze_bias": not bias, "param_prefix": blob_out, "axis": axis}
+        product = fc(model, blob_in, result, dim_in, dim_out, *fills, **options)
     else:
-        inputs = [blob_in, weight_parameter(model, blob_out, [dim_out, dim_in], weight_init)]
-        if axis == 1:
-            product = model.net.MatMul(inputs, result, trans_b=1)
-        else:  # MatMul would flatten the leading axes into one
-            product = model.net.BatchMatMul(inputs, result, trans_b=1, broadcast=1)
+        weight = weight_parameter(model, blob_out, [dim_out, dim_in], weight_init)
+        product = model.net.MatMul([blob_in, weight], result, trans_b=1)
     norm = {"dim_in": dim_out, "order": "NHWC", "is_test": is_test} if batch_norm else None
     return _finish(model, product, blob_out, norm, activate)
 

@@ -78,11 +78,10 @@ def conv(
     **kwargs: Any,
 ) -> BlobReference:
     """`conv_nd` in two dimensions: `kernel` is one extent, or a height and a width."""
-    fills = weight_init, bias_init, WeightInitializer, BiasInitializer
+    kwargs.update(WeightInitializer=WeightInitializer, BiasInitializer=BiasInitializer)
+    kwargs.update(group=group, transform_inputs=transform_inputs, order=order)
     sizes = dim_in, dim_out, _height_and_width(kernel)
-    return conv_nd(
-        model, blob_in, blob_out, *sizes, *fills, group, transform_inputs, order, **kwargs
-    )
+    return conv_nd(model, blob_in, blob_out, *sizes, weight_init, bias_init, **kwargs)
 
 
 @helper

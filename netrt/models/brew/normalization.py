@@ -85,6 +85,25 @@ def spatial_bn(
 
 
 @helper
+def instance_norm(
+    model: ModelHelper,
+    blob_in: Blob,
+    blob_out: Blob | None,
+    dim_in: int,
+    order: str = "NCHW",
+    *,
+    is_test: bool = False,
+    **kwargs: Any,
+) -> BlobReference:
+    """Normalizes each channel of each image, with the parameters `<blob_out>_s` and `_b`."""
+    blob_out = blob_out or model.net.NextName()
+    inputs = [blob_in, *_scale_and_bias(model, blob_out, dim_in, _constant(1), _constant(0))]
+    outputs = [blob_out] if is_test else [blob_out, blob_out + "_sm", blob_out + "_siv"]
+    model.net.InstanceNorm(inputs, outputs, order=order, **kwargs)
+    return scoped_blob(blob_out, model.net)
+
+
+@helper
 def lrn(
     model: ModelHelper,
     blob_in: Blob,

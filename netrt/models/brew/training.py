@@ -5,6 +5,7 @@ from typing import Any
 from netrt.errors import Error
 from netrt.graph.blobs import Blob, BlobReference, Blobs, scoped_blob
 from netrt.graph.operator_def import DataType, DeviceOption
+from netrt.models import optimizer
 from netrt.models.brew.defaults import helper
 from netrt.models.model_helper import ModelHelper
 from netrt.proto import CPU
@@ -21,6 +22,12 @@ def iter(model: ModelHelper, blob_out: Blob, **kwargs: Any) -> BlobReference:
     )
     counter: BlobReference = model.net.Iter(blob_out, blob_out, **kwargs)
     return counter
+
+
+@helper
+def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
+    """`optimizer.add_weight_decay`."""
+    optimizer.add_weight_decay(model, weight_decay)
 
 
 @helper
