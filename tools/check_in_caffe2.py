@@ -17,8 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from netrt import ModelHelper, core, rnn_cell
+from netrt import ModelHelper, core, functions, rnn_cell, scan
+from netrt.functions import sigmoid, split, tanh
 from netrt.models.attention import AttentionType
+from netrt.models.initializers import Initializer
 from netrt.runtime import Workspace
 
 STEPS, ROWS, INPUT, WIDTH, ENCODER_STEPS, ENCODER_WIDTH = 5, 3, 4, 6, 7, 5
@@ -83,6 +85,34 @@ def decoder(model, kind):
     return results[::2]
 
 
+def scanned(model, step):
+    shapes = {"w": [INPUT, 4 * WIDTH], "u": [WIDTH, 4 * WIDTH], "b": [4 * WIDTH], "p": [WIDTH]}
+    for name, shape in shapes.items():
+        model.create_param(name, shape, Initializer("ConstantFill"))
+    return scan(model, step, "x", [WIDTH, WIDTH], model.params)
+
+
+def peephole(x, h, c, w, u, b, p):
+    i, f, o, g = split(x @ w + h @ u + b, 4)
+    c = sigmoid(f + p * c) * c + sigmoid(i + p * c) * tanh(g)
+    return sigmoid(o + p * c) * tanh(c), c
+
+
+def every_function(x, h, c, w, u, b, p):
+    f = functions
+    one, two, rest = split((w.T @ x.T).T + h @ u - b, [WIDTH, WIDTH, 2 * WIDTH])
+    h = f.softmax(f.maximum(one, 0.25) * f.mean(rest)) / f.sqrt(1 + f.sum(two**2))
+    c = f.minimum(f.relu(-c), f.exp(two)) + f.log(abs(p) ** 1.5 + 2) * f.stop_gradient(h)
+    return split(f.concat(h, c), 2)
+
+
+def custom_lstm(model):
+    v = model.create_param("v", [WIDTH, 4 * WIDTH], Initializer("ConstantFill"))
+    options = {"gate_function": lambda h, s: (s @ v, s + h), "own_states": {"s": WIDTH}}
+    cell = rnn_cell.CustomLSTMCell(INPUT, WIDTH, 0.5, False, **options)
+    return cell.apply_over_sequence(model, "x")[1]
+
+
 def cases() -> Iterator[tuple[str, Build]]:
     losses = {"all steps": slice(0, None, 2), "last step": slice(1, None, 2), "both": slice(None)}
     for kind in KINDS:
@@ -99,6 +129,9 @@ def cases() -> Iterator[tuple[str, Build]]:
     plain = partial(layer, lengths="lengths", widths=WIDTH, part=slice(None))
     yield "GRU, linear_before_reset", partial(plain, kind="GRU", linear_before_reset=True)
     yield "BasicRNN, relu", partial(plain, kind="BasicRNN", activation="relu")
+    yield "scan, peephole LSTM", partial(scanned, step=peephole)
+    yield "scan, every function", partial(scanned, step=every_function)
+    yield "CustomLSTM", custom_lstm
     for attention in AttentionType:
         name = f"{attention.name} attention"
         of_type = partial(
