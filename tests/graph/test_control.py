@@ -185,6 +185,19 @@ def test_an_if_in_a_step_net(jit, monkeypatch):
         run(net, jit, x=-x, h0=np.zeros(3), table=W)
 
 
+def test_a_while_in_a_step_net_is_interpreted():
+    step, body, net = (core.Net(name) for name in ("step", "body", "net"))
+    step.Add(["h_prev", "x_t"], "h")
+    body.Scale("h", "h", scale=0.5)
+    counted(step, body, ["h"])
+    links = [("x_t", "x")], [("h_prev", "h0")], {"h_prev": "h"}
+    states, _ = recurrent_net(net, step, *links, forward_only=True)
+    blobs = {"x": np.ones((2, 1, 1)), "h0": np.zeros(1), "n": 2}
+    assert run(net, "auto", **blobs).fetch(states).ravel().tolist() == [1 / 4, 5 / 16]
+    with pytest.raises(Error, match="While cannot be traced"):
+        run(net, "always", **blobs)
+
+
 def test_the_gradient_of_an_if_in_a_step_net_is_refused():
     net, states = branching_loop(forward_only=False)
     net.AddGradientOperators([states])
@@ -238,3 +251,27 @@ def test_an_error_names_the_iteration_and_the_net():
     counted(net, body, [])
     with pytest.raises(Error, match=r"in iteration 2 of While: .*in the net 'lookup.*: Gather"):
         run(net, x=X, n=5)
+
+
+def test_a_stored_gradient_takes_the_runs_off_the_scope():
+    """Caffe2 stores it as a While over a Do that is marked as a gradient operator."""
+    net, body = core.Net("net"), core.Net("body")
+    body.Tanh("y", "y")
+    counted(net, body, ["y"])
+    [scope] = (name for name in net.Proto().op[-1].output if name.endswith("loop_body"))
+    inner, backward, test = (core.Net(name) for name in ("inner", "backward", "test"))
+    inner.TanhGradient(["y", "after"], "before")
+    backward.Do(
+        ["dy", scope],
+        ["dx", scope],
+        net=inner,
+        inner_blobs=["after", "before"],
+        outer_blobs_idx=[0, 1],
+    )
+    backward.Proto().op[0].is_gradient_op = True
+    test.Copy("dx", "dy")
+    test.HasScope(scope, "left")
+    net.While([net.HasScope(scope, "left")], [], loop_net=backward, cond_net=test)
+    once = np.tanh(X)
+    workspace = run(net, y=X, n=2, dx=np.ones_like(X))
+    np.testing.assert_allclose(workspace.fetch("dx"), (1 - once**2) * (1 - np.tanh(once) ** 2))

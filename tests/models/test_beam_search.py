@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,11 @@ from tests.operators.sample import normal
 VOCABULARY, WIDTH, ENCODED = 4, 3, 5
 END = 0
 LENGTHS, START = np.array([4, 2]), np.array([END, 2])
+CUSTOM_LSTM = partial(
+    rnn_cell.CustomLSTMCell,
+    gate_function=lambda h, trace: (trace, trace * 0.5 + 1.0),
+    own_states={"trace": 4 * WIDTH},
+)
 
 
 def lstm(name="lstm", kind=rnn_cell.LSTMCell):
@@ -30,6 +36,9 @@ CELLS = {
     **{kind.name: lambda kind=kind: attending(lstm(), kind) for kind in AttentionType},
     "weighted": lambda: attending(lstm(), weighted="encoded"),
     "gru": lambda: attending(lstm("gru", rnn_cell.GRUCell)),
+    "tanh": lambda: attending(lstm("tanh", partial(rnn_cell.BasicRNNCell, activation="tanh"))),
+    "multiplicative": lambda: attending(lstm("mi", rnn_cell.MILSTMCell), AttentionType.Recurrent),
+    "custom": lambda: attending(lstm("custom", CUSTOM_LSTM), AttentionType.Dot),
     "stack": lambda: attending(rnn_cell.MultiRNNCell([lstm("a"), lstm("b")], name="stack")),
     "wrapped": lambda: rnn_cell.DropoutCell(attending(lstm()), 0.5, is_test=True, name="drop"),
     "plain": lambda: lstm("norm", rnn_cell.LayerNormLSTMCell),

@@ -83,3 +83,11 @@ def test_the_keyword_overrides_the_parent_and_the_environment(monkeypatch):
     monkeypatch.setenv("NETRT_CHECK_FINITE", "yes")
     with pytest.raises(Error, match="expected NETRT_CHECK_FINITE as 0 or 1"):
         run(log, Workspace(), x=0.0)
+
+
+def test_it_names_the_step_of_a_loop_that_holds_no_net():
+    z = np.zeros((3, 1, 4))
+    z[1] = np.nan
+    op = core.CreateOperator("MaskedLSTM", ["z", "w", "c0", "index"], ["y", "h", "d"])
+    with pytest.raises(Error, match=r"^MaskedLSTM.*at step 1: NaN in a state"):
+        run(op, z=z, w=np.ones((1, 4)), c0=np.ones((1, 1)), index=np.ones((3, 1)))

@@ -48,7 +48,7 @@ def chosen_elements(condition: Traced, x: Traced, y: Traced) -> Elements | None:
     def elements() -> Any:
         course = condition.tracer.course
         if course is None or condition.size != 1 or x.shape != y.shape or condition.ndim > x.ndim:
-            raise Untraceable("a shape or a branch depends on computed values")
+            raise Untraceable("a shape depends on computed values")
         return if_true() if course.holds(condition) else if_false()
 
     return elements
