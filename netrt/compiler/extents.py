@@ -114,6 +114,13 @@ def divide(dividend: Extent, divisor: Extent) -> Extent | None:
     return quotient
 
 
+def remainder(extent: Extent, period: Extent) -> Extent:
+    """An extent that differs from this one by a multiple of `period`, and is small if it can be."""
+    terms = [_collect([term]) for term in terms_of(extent)]
+    rest = total(term for term in terms if divide(term, period) is None)
+    return rest % period if isinstance(rest, int) and isinstance(period, int) else rest
+
+
 def surely_at_least(extent: Extent, bound: Extent) -> bool:
     """Whether `extent >= bound` whatever the symbols are. False may also mean "cannot tell"."""
     difference = extent - bound

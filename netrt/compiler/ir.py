@@ -9,6 +9,7 @@ have no body of their own either: a node is inside a loop exactly when it depend
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
@@ -157,6 +158,19 @@ def replace(graph: Graph, rule: Callable[[Node, Node], Node | None]) -> Graph:
         node = original.with_inputs([rebuilt[x] for x in original.inputs])
         rebuilt[original] = rule(original, node) or node
     return tuple(rebuilt[node] for node in graph)
+
+
+def fingerprint(graph: Graph) -> str:
+    """Equal, in any process, only for graphs that are the same."""
+    numbers = {node: number for number, node in enumerate(walk(graph))}
+    digest = hashlib.sha256(repr([numbers[node] for node in graph]).encode())
+    for node in numbers:
+        loop = (node.loop.steps, node.loop.reverse, node.loop.parent) if node.op == "loop" else None
+        inputs = [numbers[x] for x in node.inputs]
+        digest.update(
+            repr((node.op, inputs, node.shape, node.dtype.str, node.attribute, loop)).encode()
+        )
+    return digest.hexdigest()
 
 
 def without_reshapes(node: Node) -> Node:

@@ -4,14 +4,18 @@ import functools
 import logging
 from collections.abc import Callable
 
+from netrt.compiler.cache import cached
 from netrt.compiler.cpu.emit_program import emit_program
 from netrt.compiler.cpu.executable import Executable
 from netrt.compiler.cpu.fusion import schedule
 from netrt.compiler.cpu.kernels import format_schedule
 from netrt.compiler.cpu.memory import plan_memory
+from netrt.compiler.cpu.native import object_code
+from netrt.compiler.cpu.program import Program
+from netrt.compiler.cpu.splitting import split_loops
 from netrt.compiler.cpu.target import Target
 from netrt.compiler.cpu.tiling import fold_additions, tile_products
-from netrt.compiler.ir import Graph
+from netrt.compiler.ir import Graph, fingerprint
 from netrt.compiler.passes import PASSES
 from netrt.compiler.printer import format_graph
 from netrt.compiler.tracing.trace import Signature
@@ -23,6 +27,14 @@ _LOG = logging.getLogger("netrt.compiler")
 
 
 def compile_graph(graph: Graph, signature: Signature, target: Target) -> Executable:
+    if _LOG.isEnabledFor(logging.DEBUG):  # someone wants to see the stages
+        return Executable(make_program(graph, signature, target))
+    description = repr((fingerprint(graph), signature.shapes, list(signature.examples), target))
+    stored = cached(description, lambda: make_program(graph, signature, target).to_bytes())
+    return Executable(Program.from_bytes(stored))
+
+
+def make_program(graph: Graph, signature: Signature, target: Target) -> Program:
     stages: dict[str, Callable[[Graph], Graph]] = {
         "trace": lambda traced: traced,
         **{each.__name__: each for each in PASSES},
@@ -33,12 +45,12 @@ def compile_graph(graph: Graph, signature: Signature, target: Target) -> Executa
         graph = stage(graph)
         verify(graph)
         _log(name, functools.partial(format_graph, graph))
-    kernels, symbols = schedule(graph), list(signature.examples)
+    kernels = split_loops(schedule(graph), target)
     _log("schedule", functools.partial(format_schedule, kernels))
     plan = plan_memory(kernels, len(signature.labels))
-    text = emit_program(kernels, plan, symbols, target)
+    text, labels = emit_program(kernels, plan, list(signature.examples), target)
     _log("emit", lambda: text)
-    return Executable(kernels, plan, signature, text, target)
+    return Program.of(object_code(text, target), labels, kernels, plan, signature)
 
 
 def _log(stage: str, result: Callable[[], str]) -> None:

@@ -4,9 +4,9 @@ An array in a store is never written to, so blobs share memory freely, and an ar
 its version. The exception is `writable`, which hands out memory only while no other blob sees it.
 """
 
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -25,9 +25,8 @@ class BlobStore(dict[str, Any]):
 
     def __init__(self, parent: "BlobStore | None" = None) -> None:
         self._parent = parent
-        self._private: WeakValueDictionary[int, Any] = (
-            WeakValueDictionary() if parent is None else parent._private
-        )
+        # The ids of the arrays whose memory only one blob sees, in this store and its relatives.
+        self._private: set[int] = set() if parent is None else parent._private
 
     def __missing__(self, name: str) -> Any:
         if self._parent is None:
@@ -48,14 +47,15 @@ class BlobStore(dict[str, Any]):
         value = self[name]
         if not super().__contains__(name) or id(value.base) not in self._private:
             value = value.copy()
-            self._private[id(value)] = value
+            self._private.add(id(value))
+            weakref.finalize(value, self._private.discard, id(value))
         return value.view()
 
     def note_written(self, names: Iterable[str]) -> None:
         """These blobs may be views of others, whose memory is then no longer private."""
         if self._private:
             for array in flatten([self[name] for name in names]):
-                self._private.pop(id(getattr(array, "base", None)), None)
+                self._private.discard(id(getattr(array, "base", None)))
 
 
 def to_blob(name: str, value: object, device: Device) -> Any:

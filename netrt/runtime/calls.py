@@ -1,8 +1,8 @@
 """Operators made ready to run: looked up, checked, and with their arguments read."""
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from netrt.devices.device import HOST, Device, device_from_option
@@ -33,9 +33,14 @@ class Call:
     seed: int | None
     # Each nested net's calls, by the net's `id`; the net is kept so that the id stays its own.
     nested: dict[int, tuple[NetDef, list["Call"]]]
+    # By the same ids: `run(blobs, key)` for the nested nets that may be compiled on their own.
+    runners: dict[int, Callable[[Any, Any], None]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.random = any(call.record.random for call in self.walk())
+
+    def __str__(self) -> str:
+        return f"{self.op.type} -> {self.outputs[0]!r}" if self.outputs else self.op.type
 
     def walk(self) -> Iterator["Call"]:
         """This call, and those in its nested nets."""

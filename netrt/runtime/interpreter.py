@@ -1,5 +1,6 @@
 """Running calls one by one: on real arrays, or on the compiler's tracer."""
 
+import time
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from netrt.errors import Error, did_you_mean
 from netrt.operators.bundle import is_array
 from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
+from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.calls import Call, prepare
 
@@ -30,7 +32,9 @@ class OperatorError(Error):
 def interpret(
     calls: Sequence[Call], blobs: Blobs, key: RandomKey | None, tracer: Arrays | None = None
 ) -> None:
+    timed = tracer is None and profiling.ACTIVE.get() is not None
     for call in calls:
+        start = time.perf_counter() if timed else 0
         try:
             inputs = [blobs[name] for name in call.inputs]
         except KeyError as missing:
@@ -47,13 +51,16 @@ def interpret(
             raise OperatorError(f"{_describe(call, inputs)}: {error}") from error
         for name, value in zip(call.outputs, outputs, strict=False):
             blobs[name] = np.asarray(value) if isinstance(value, np.generic) else value
+        if timed:
+            profiling.record("operator", str(call), start)
 
 
 def _apply(
     call: Call, inputs: list[Any], blobs: Blobs, key: RandomKey | None, tracer: Arrays | None
 ) -> Sequence[Any]:
     record = call.record
-    _check_inputs(call, inputs)
+    if not record.control_flow:
+        _check_inputs(call, inputs)
     for index in record.updates:
         inputs[index] = _writable(call, index, blobs)
     xp: Arrays = tracer or call.device.arrays
@@ -105,7 +112,9 @@ def _describe(call: Call, inputs: list[Any]) -> str:
         f"{name!r}: {value.dtype}{list(value.shape)}" if is_array(value) else repr(name)
         for name, value in zip(call.inputs, inputs, strict=True)
     ]
-    return f"{call.op.type}({', '.join(described)}) -> {', '.join(map(repr, call.outputs))}"
+    text = f"{call.op.type}({', '.join(described)}) -> {', '.join(map(repr, call.outputs))}"
+    note = call.op.debug_info.partition("\n")[0]  # what the operator is for, in its maker's words
+    return f"{note}: {text}" if note else text
 
 
 class _Context:
@@ -134,6 +143,10 @@ class _Context:
         if id(net) not in self._call.nested:
             self._call.nested[id(net)] = net, prepare(net, self._call.device)
         try:
-            interpret(self._call.nested[id(net)][1], blobs, key, self._tracer)
+            if run := self._call.runners.get(id(net)):
+                run(blobs, key)
+            else:
+                interpret(self._call.nested[id(net)][1], blobs, key, self._tracer)
         except OperatorError as error:
-            raise OperatorError(f"in the step net {net.name!r}: {error}") from error.__cause__
+            kind = "net" if self._call.record.control_flow else "step net"
+            raise OperatorError(f"in the {kind} {net.name!r}: {error}") from error.__cause__

@@ -14,6 +14,7 @@ from netrt.errors import Error
 from netrt.operators.bundle import flatten, is_array, layout_of
 from netrt.operators.definition import free_blobs
 from netrt.operators.random import RandomKey
+from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.calls import Call
 from netrt.runtime.interpreter import interpret
@@ -35,12 +36,15 @@ _INTERPRET_PER_CALL, _INTERPRET_PER_ELEMENT = 25, 0.002
 
 
 class Interpreted:
-    """Operators that are never compiled."""
+    """Operators that run one by one, with the reason if a user may wonder."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self.calls = calls
+    def __init__(self, calls: Sequence[Call], reason: str | None = None) -> None:
+        self.calls, self._reason = calls, reason
 
     def run(self, blobs: BlobStore, key: RandomKey | None) -> None:
+        if self._reason and (recording := profiling.ACTIVE.get()):
+            loops = [call for call in self.calls if call.record.loops]
+            recording.reasons.update(dict.fromkeys(map(str, loops or self.calls), self._reason))
         with np.errstate(all="ignore"):
             for call in self.calls:
                 interpret([call], blobs, key)
@@ -75,13 +79,11 @@ class Compilable:
         if self._random and key:
             values += key
         runner = self._runners.get(_shapes(values))
-        results = (runner and runner(values)) or self._run_slowly(blobs, key)
-        if results:
-            blobs.update(zip(self._outputs, results, strict=True))
-            blobs.note_written(self._outputs)
+        if not (runner and runner(values, blobs)):
+            self._run_slowly(blobs, key)
+        blobs.note_written(self._outputs)
 
-    def _run_slowly(self, blobs: BlobStore, key: RandomKey | None) -> list[Any] | None:
-        """Returns the outputs, or stores them itself."""
+    def _run_slowly(self, blobs: BlobStore, key: RandomKey | None) -> None:
         reads = [name for name in self._free if name in blobs]
         if reads != self._reads:
             self._reads, self._runners = reads, {}
@@ -89,20 +91,17 @@ class Compilable:
         values.update(enumerate(key if self._random and key else ()))
         self._note_extents(values)
         runner = next(filter(None, (variant.runner(values) for variant in self._variants)), None)
+        if runner is None and not self._eager and self._interpret_while_cheaper(blobs, key):
+            return
+        runner = runner or self._compile(values, blobs, key)
         if runner is None:
-            if not self._eager and self._interpret_while_cheaper(blobs, key):
-                return None
-            runner = self._compile(values, blobs, key)
-            if runner is None:
-                self.run(blobs, key)
-                return None
+            self.run(blobs, key)
+            return
         if len(self._runners) >= _MOST_RUNNERS:
             self._runners = {}
         self._runners[_shapes(list(values.values()))] = runner
-        if results := runner(list(values.values())):
-            return results
-        Interpreted(self.calls).run(blobs, key)  # which raises, and says what check failed
-        return None
+        if not runner(list(values.values()), blobs):
+            Interpreted(self.calls).run(blobs, key)  # which raises, and says what check failed
 
     def _interpret_while_cheaper(self, blobs: BlobStore, key: RandomKey | None) -> bool:
         """Gives up, having changed nothing, at the call that makes compiling pay."""
@@ -115,7 +114,8 @@ class Compilable:
                     self._effort = 0
                     draft.clear()
                     return False
-                Interpreted([call]).run(draft, key)
+                reason = "it has not run enough for compiling to pay" if call.record.loops else None
+                Interpreted([call], reason).run(draft, key)
         finally:
             blobs.update(draft.items())
         return True
@@ -134,7 +134,7 @@ class Compilable:
         except TraceFailure as failure:
             call, reason = failure.call, str(failure)
         else:
-            _LOG.info("compiled %d operators, up to %r", len(self.calls), self._outputs[-1:])
+            _LOG.info("compiled %s", variant.name)
             self._variants = [*self._variants[1 - _MOST_VARIANTS :], variant]
             self._runners = {}  # some may hold a variant that was just dropped
             return variant.runner(values)
@@ -163,13 +163,11 @@ class Compilable:
 
 
 def uncompiled(call: Call, reason: str, loops_must_compile: bool) -> Interpreted:
-    message = (
-        f"{call.op.type} -> {', '.join(map(repr, call.outputs[:1]))} is not compiled: {reason}"
-    )
+    message = f"{call} is not compiled: {reason}"
     if call.record.loops and loops_must_compile:
         raise Error(f"{message} (NETRT_JIT=auto would interpret it)")
     _LOG.info("%s", message)
-    return Interpreted([call])
+    return Interpreted([call], reason)
 
 
 def _shapes(values: list[Any]) -> Hashable:

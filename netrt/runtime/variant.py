@@ -1,11 +1,12 @@
 """Some operators as compiled code, for inputs like those that they were traced with."""
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from netrt.compiler.cpu.executable import Instance
+from netrt.compiler.cpu.executable import Binding, Instance, picker
 from netrt.compiler.cpu.target import host
 from netrt.compiler.pipeline import compile_graph
 from netrt.compiler.tracing.trace import Axis, NewInput, trace
@@ -15,13 +16,18 @@ from netrt.devices import Arrays
 from netrt.errors import Error
 from netrt.operators.bundle import Bundle, emptied, flatten, is_array, layout_of, unflatten
 from netrt.operators.random import RandomKey
+from netrt.runtime import profiling
+from netrt.runtime.blobs import BlobStore
 from netrt.runtime.calls import Call
 from netrt.runtime.interpreter import interpret
 
 __all__: list[str] = []
 
-# From the values of a region's reads to those of its outputs; None if the interpreter must decide.
-Runner = Callable[[list[Any]], list[Any] | None]
+# Given the values of a region's reads, it stores the outputs. False: the interpreter must decide.
+Runner = Callable[[list[Any], BlobStore], bool]
+
+# An output this large gives up its last value before the run, so that both are never held at once.
+_BULKY_BYTES = 1 << 18
 
 
 class TraceFailure(Exception):
@@ -45,7 +51,10 @@ class Variant:
         values: Mapping[str | int, Any],
         varying: Collection[Axis],
     ) -> None:
-        self._shells: list[Any] = []
+        self.name = f"{len(calls)} operators, up to {calls[-1]}"
+        # The graph's outputs are the plain arrays, and then the arrays of each bundle.
+        self._plain: list[str] = []
+        self._bundles: dict[str, Bundle] = {}
         self._layouts: dict[str | int, object] = {}
 
         def traced_calls(tracer: Tracer, new_input: NewInput) -> list[Traced]:
@@ -57,13 +66,16 @@ class Variant:
                     _check_traced(call, [blobs[name] for name in call.outputs])
                 except Error as error:
                     raise TraceFailure(call, str(error)) from error
-            results = [blobs[name] for name in outputs]
-            self._shells = [x if isinstance(x, Bundle) else None for x in emptied(results)]
+            bundles = [name for name in outputs if isinstance(blobs[name], Bundle)]
+            self._plain = [name for name in outputs if name not in bundles]
+            self._bundles = {name: emptied([blobs[name]])[0] for name in bundles}
             self._layouts = {name: layout_of(values[name]) for name in blobs.read}
-            return cast(list[Traced], flatten(results))
+            return cast(list[Traced], flatten([blobs[name] for name in [*self._plain, *bundles]]))
 
+        start = time.perf_counter()
         graph, self._signature = trace(traced_calls, varying)
         self._executable = compile_graph(graph, self._signature, host())
+        profiling.record("compile", self.name, start)
         self._idle: list[Instance] = []
 
     def runner(self, values: Mapping[str | int, Any]) -> Runner | None:
@@ -81,23 +93,57 @@ class Variant:
             return None
         binding = self._executable.bind(symbols)
 
-        def run(given: list[Any]) -> list[Any] | None:
-            arrays: list[Any] = given if plain else flatten(given)
-            inputs = [arrays[index] for index in picks]
+        pick = picker(picks)
+        sizes = zip(self._plain, binding.owned_bytes, strict=False)
+        bulky = [name for name, size in sizes if size >= _BULKY_BYTES]
+        released = [
+            name for name in (*bulky, *(self._bundles if bulky else ())) if name not in values
+        ]
+
+        def run(given: list[Any], blobs: BlobStore) -> bool:
+            inputs = pick(given if plain else flatten(given))
             if self._signature.values and not self._has_traced_values(inputs):
-                return None
+                return False
+            for name in released:
+                blobs[name] = None
             try:
                 instance = self._idle.pop()
             except IndexError:
                 instance = Instance(self._executable)
-            results: list[Any] = instance.run(binding, inputs)
+            if recording := profiling.ACTIVE.get():
+                results = self._run_timed(instance, binding, inputs, recording)
+            else:
+                results = instance.run(binding, inputs)
             self._idle.append(instance)
-            if results.pop():  # a check failed
-                return None
-            stream = iter(results)
-            return [next(stream) if x is None else x.with_arrays(stream) for x in self._shells]
+            if results is None:
+                return False
+            arrays: Any = iter(results)
+            blobs.update(zip(self._plain, arrays))  # noqa: B905 (a keyword slows zip down)
+            for name, bundle in self._bundles.items():
+                blobs[name] = bundle.with_arrays(arrays)
+            return True
 
         return run
+
+    def _run_timed(
+        self,
+        instance: Instance,
+        binding: Binding,
+        inputs: Sequence[Any],
+        recording: profiling.Profile,
+    ) -> Sequence[Any] | None:
+        kernels = self._executable.program.kernels
+        clocks = np.zeros(1 + len(kernels), np.int64)
+        start = time.perf_counter()
+        results = instance.run(binding, inputs, clocks)
+        profiling.record("region", self.name, start)
+        whole, *ticks = clocks.tolist()
+        tick = recording.events[-1].seconds / max(whole, 1)
+        for name, count in zip(kernels, ticks, strict=True):
+            if count:
+                recording.events.append(profiling.Event("kernel", name, start, count * tick))
+                start += count * tick
+        return results
 
     def _has_traced_values(self, inputs: Sequence[Any]) -> bool:
         return all(np.array_equal(inputs[i], value) for i, value in self._signature.values.items())

@@ -36,13 +36,23 @@ class Workspace:
     Args:
         jit: when nets are compiled. By default the parent's choice, or else NETRT_JIT's.
         seed: for the random operators that have no `random_seed`.
+        check_finite: interpret every net, and raise at the first operator that makes NaN or
+            infinity. By default the parent's choice, or else NETRT_CHECK_FINITE's.
     """
 
     def __init__(
-        self, parent: "Workspace | None" = None, *, jit: JitMode | None = None, seed: int = 0
+        self,
+        parent: "Workspace | None" = None,
+        *,
+        jit: JitMode | None = None,
+        seed: int = 0,
+        check_finite: bool | None = None,
     ) -> None:
         self._store: BlobStore = BlobStore(parent._store if parent else None)
         self._jit: str | None = jit or (parent._jit if parent else None)
+        self._check_finite: bool | None = (
+            parent._check_finite if parent and check_finite is None else check_finite
+        )
         self._seeds: Iterator[int] = (
             parent._seeds if parent and not seed else itertools.count((seed + 1) << 32)
         )
@@ -83,7 +93,8 @@ class Workspace:
         definition = _parse(_serialized(net))
         if definition.name in self.nets and not overwrite:
             raise Error(f"a net {definition.name!r} exists; pass overwrite=True to replace it")
-        self.nets[definition.name] = CreatedNet(self, Executor(definition, self._jit_mode()))
+        executor = Executor(definition, self._jit_mode(), self._checks_finite())
+        self.nets[definition.name] = CreatedNet(self, executor)
         return self.nets[definition.name]
 
     def run(self, work: NetLike | OperatorDef | Sequence[OperatorDef]) -> None:
@@ -94,7 +105,7 @@ class Workspace:
             work = NetDef(op=work)
         serialized = _serialized(work)
         make = self._remembered if len(serialized) < _REMEMBERED_NET_BYTES else _executor
-        CreatedNet(self, make(serialized, self._jit_mode())).run()
+        CreatedNet(self, make(serialized, self._jit_mode(), self._checks_finite())).run()
 
     def clear(self) -> None:
         """Drop all of this workspace's own blobs and nets."""
@@ -113,6 +124,14 @@ class Workspace:
         if mode not in get_args(JitMode):
             raise Error(f"expected NETRT_JIT or jit as one of {get_args(JitMode)}, got {mode!r}")
         return mode
+
+    def _checks_finite(self) -> bool:
+        if self._check_finite is not None:
+            return self._check_finite
+        setting = os.environ.get("NETRT_CHECK_FINITE") or "0"
+        if setting not in ("0", "1"):
+            raise Error(f"expected NETRT_CHECK_FINITE as 0 or 1, got {setting!r}")
+        return setting == "1"
 
 
 class CreatedNet:
@@ -183,5 +202,5 @@ def _parse(serialized: bytes) -> NetDef:
         raise Error("expected the bytes of a NetDef, but they are cut or corrupt") from None
 
 
-def _executor(serialized: bytes, jit: str) -> Executor:
-    return Executor(_parse(serialized), jit)
+def _executor(serialized: bytes, jit: str, check_finite: bool) -> Executor:
+    return Executor(_parse(serialized), jit, check_finite)

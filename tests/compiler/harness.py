@@ -45,9 +45,7 @@ def compile_function(function, *examples, symbolic=False, target=None):
     instance = Instance(executable)
 
     def run(*arrays):
-        *outputs, failed = instance.run(executable.bind(signature.match(arrays)), arrays)
-        assert not failed
-        return outputs
+        return instance.run(executable.bind(signature.match(arrays)), arrays)
 
     run.accepts = lambda *arrays: signature.match(arrays) is not None
     return run

@@ -30,7 +30,9 @@ class RandomLoop:
         moves = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
         for _ in range(draw(st.integers(2, 7))):
             self.pick(moves)(*self.blob())
-        links = {name: self.step.Tanh(self.of_width(width), f"{name}_next") for name, width in states}
+        links = {
+            name: self.step.Tanh(self.of_width(width), f"{name}_next") for name, width in states
+        }
         self.step.AddExternalOutputs(*links.values())
         outputs = recurrent.recurrent_net(
             self.net,
@@ -107,7 +109,9 @@ class RandomLoop:
     def add_shared_weight(self, blob, width):
         weight = self.parameter(width, width, scale=width**-0.5)
         for _ in range(2):
-            blob = self.step.BatchMatMul([blob, weight], broadcast=1, trans_b=self.pick([0, 1]))
+            rows = self.step.Squeeze(blob, dims=[0])
+            product = self.step.MatMul([rows, weight], trans_b=self.pick([0, 1]))
+            blob = self.step.ExpandDims(product, dims=[0])
         self.keep(blob, width)
 
     def add_concat(self, blob, width):
@@ -126,7 +130,9 @@ class RandomLoop:
 
     def add_layer_norm(self, blob, width):
         inputs = [blob, self.parameter(width), self.parameter(width)]
-        self.keep(self.step.LayerNorm(inputs, 3, axis=2, epsilon=0.1, elementwise_affine=1)[0], width)
+        self.keep(
+            self.step.LayerNorm(inputs, 3, axis=2, epsilon=0.1, elementwise_affine=1)[0], width
+        )
 
     def add_softmax(self, blob, width):
         self.keep(self.step.Softmax(blob, axis=self.pick([1, 2])), width)

@@ -75,7 +75,12 @@ def loop(rng, xp, x, pool):
         inner = random.Random(seed)
         values = grow(inner, xp, [*pool[:2], *carried, *current], 3)
         fresh = xp.tanh(partner(inner, xp, carried[0], values) + current[0] + t.astype(x.dtype))
-        following = inner.choice([[fresh, carried[0]], [fresh, fresh], [current[0], carried[1]]])
+        choices = [[fresh, carried[0]], [fresh, fresh], [current[0], carried[1]]]
+        if x.ndim == 3:  # two layers, each with a weight
+            weight = x[0].T @ x[-1] / 64
+            lower = xp.tanh(carried[0] @ weight + current[0])
+            choices += [[lower, xp.tanh(carried[1] @ weight + lower @ weight + fresh)]] * 2
+        following = inner.choice(choices)
         return Step(following, [inner.choice(values)], [inner.choice(values) / 8])
 
     start = [x[0, ...], x[-1, ...] * 2]

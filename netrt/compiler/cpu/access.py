@@ -6,20 +6,23 @@ symbol.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from netrt.compiler.cpu.arithmetic import cast
-from netrt.compiler.cpu.assembly import I32, I64, POINTER, Function, Module, Type, Value
+from netrt.compiler.cpu.assembly import BYTE, I32, I64, POINTER, Function, Module, Type, Value
+from netrt.compiler.cpu.kernels import Kernel, Primitive
 from netrt.compiler.cpu.memory import MemoryPlan
 from netrt.compiler.cpu.target import Target
 from netrt.compiler.cpu.views import Buffer, View
 from netrt.compiler.extents import Extent, Polynomial, symbols_of, terms_of
+from netrt.compiler.ir import DType
 
 __all__: list[str] = []
 
-_BYTE = Type(np.dtype(np.uint8))
+# How many units of work a kernel has: the product of `ceil(extent / size)` over these pairs.
+Units: TypeAlias = list[tuple[Extent, int]]
 
 
 class Frame:
@@ -50,7 +53,8 @@ class Chunk(NamedTuple):
 
 
 class KernelWriter:
-    def __init__(self, module: Module, frame: Frame, views: Sequence[View]) -> None:
+    def __init__(self, module: Module, frame: Frame, kernel: Kernel) -> None:
+        views = [*kernel.reads, *kernel.writes]
         self.target = frame.target
         self.function = Function(module, [POINTER, I64, I64])
         pointer, self.begin, self.end = self.function.parameters
@@ -59,15 +63,22 @@ class KernelWriter:
         extents = [x for view in views for x in (view.offset, *view.shape, *view.strides)]
         extents += [v.buffer.source for v in views if isinstance(v.buffer.source, Polynomial)]
         extents += [address.offset for address in addresses.values()]
+        extents += [kernel.turn] if isinstance(kernel, Primitive) and kernel.turn else []
         names = dict.fromkeys(name for extent in extents for name in symbols_of(extent))
         self._symbols = {name: frame.address(pointer, name).load(I64) for name in names}
         self._starts = {
-            buffer: frame.address(pointer, block).load(POINTER).advanced(self.extent(offset), _BYTE)
+            buffer: frame.address(pointer, block).load(POINTER).advanced(self.extent(offset), BYTE)
             for buffer, (block, offset) in addresses.items()
         }
 
     def extent(self, extent: Extent) -> Value:
         return _polynomial(self.function, extent, self._symbols)
+
+    def local(self, size: int, dtype: DType) -> Buffer:
+        """A buffer on this thread's stack."""
+        buffer = Buffer("temporary", size, dtype)
+        self._starts[buffer] = self.function.allocate(Type(dtype), size)
+        return buffer
 
     def position(self, view: View, index: Sequence[Value | int]) -> Value:
         """Where an element is in its buffer. Axes that the index leaves out are at 0."""
@@ -133,11 +144,9 @@ class KernelWriter:
             name, operands = self._masked("store", "scatter", buffer, position, stride, chunk)
             self.function.call_void(name, cast(value, _in_memory(value.type).dtype), *operands)
 
-    def prefetch(self, pointer: Value, into_first_level: bool) -> None:
-        """Never faults, wherever it points."""
-        read, locality, data = (
-            self.function.constant(I32, n) for n in (0, 2 + into_first_level, 1)
-        )
+    def prefetch(self, pointer: Value) -> None:
+        """Into the second-level cache. It never faults, wherever it points."""
+        read, locality, data = (self.function.constant(I32, n) for n in (0, 2, 1))
         self.function.call_void("@llvm.prefetch.p0", pointer, read, locality, data)
 
     def _steps(self, stride: Extent, chunk: Chunk) -> Value:
@@ -163,14 +172,6 @@ class KernelWriter:
         )
         mask = chunk.mask or self.function.constant(type_.of(bool), True)
         return name, [pointer, self.function.constant(I32, type_.dtype.itemsize), mask]
-
-
-class Work(NamedTuple):
-    """A kernel's units, as a product of `ceil(extent / size)`, and its rough cost."""
-
-    units: list[tuple[Extent, int]]
-    elements: Extent
-    cycles_per_element: float
 
 
 def _in_memory(type_: Type) -> Type:

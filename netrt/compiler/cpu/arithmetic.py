@@ -104,10 +104,3 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "ne": Value.differs,
     "where": Value.select,
 }
-
-# Rough cycles for one vector, to judge what is worth several threads. The others take about one.
-CYCLES = {
-    **dict.fromkeys(["exp", "log", "tanh", "sigmoid"], 12),
-    **dict.fromkeys(["div", "sqrt"], 10),
-    **dict.fromkeys(["pow", "floordiv", "mod"], 300),
-}

@@ -46,6 +46,7 @@ class Type(NamedTuple):
 
 
 I32, I64 = Type(np.dtype(np.int32)), Type(np.dtype(np.int64))
+BYTE = Type(np.dtype(np.uint8))
 BOOL, POINTER = Type(np.dtype(bool)), Type(np.dtype(object))
 
 
@@ -178,6 +179,10 @@ class Value:
         text = f"getelementptr {element.element}, {self}, {index}"
         return self.function.write(index.type.of(object), text)
 
+    def is_set(self) -> Value:
+        """Whether this pointer is not null."""
+        return self.differs(self.function.null)
+
     def load(self, type_: Type) -> Value:
         text = f"load {type_}, {self}, align {type_.dtype.itemsize}"
         return self.function.write(type_, text)
@@ -206,6 +211,7 @@ class Function:
     def __init__(self, module: Module, parameters: Sequence[Type]) -> None:
         self.module = module
         self.parameters = [Value(self, type_, f"%p{i}") for i, type_ in enumerate(parameters)]
+        self.null = Value(self, POINTER, "null")
         self._allocations: list[str] = []
         self._lines: list[str] = []
 
@@ -274,7 +280,9 @@ class Function:
         self._lines.append(f"{end}:")
 
     @contextmanager
-    def count(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+    def count(
+        self, start: Value | int, stop: Value | int, step: Value | int = 1
+    ) -> Iterator[Value]:
         """`for i in range(start, stop, step)`, with a positive step."""
         first = start if isinstance(start, Value) else self.constant(I64, start)
         counter = Variable(first)

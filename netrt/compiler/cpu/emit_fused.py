@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from netrt.compiler.cpu.access import Chunk, KernelWriter, Work
-from netrt.compiler.cpu.arithmetic import CYCLES, compute
+from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
+from netrt.compiler.cpu.arithmetic import compute
 from netrt.compiler.cpu.assembly import Type, Value, Variable
 from netrt.compiler.cpu.kernels import Fused, Instruction
 from netrt.compiler.cpu.target import Target
 from netrt.compiler.cpu.views import View
-from netrt.compiler.extents import Extent, Polynomial, product
+from netrt.compiler.extents import Extent, Polynomial
 from netrt.compiler.ir import REDUCTIONS
 from netrt.compiler.passes.simplify import reduction_start
 
@@ -22,15 +22,12 @@ class _Axis:
     reduced: bool
 
 
-def emit_fused(writer: KernelWriter, kernel: Fused) -> Work:
+def emit_fused(writer: KernelWriter, kernel: Fused) -> Units:
     nest = _Nest(writer, kernel)
     nest.emit()
     outermost = nest.axes[0]
     unit = nest.lanes if outermost is nest.vector_axis else 1
-    cycles = sum(CYCLES.get(x.op, 0.5) for x in kernel.instructions) + len(outermost.strides)
-    lanes = min(nest.lanes, writer.target.lanes(kernel.instructions[0].dtype))
-    units = [] if outermost.reduced else [(outermost.extent, unit)]
-    return Work(units, product(kernel.shape), cycles / lanes)
+    return [] if outermost.reduced else [(outermost.extent, unit)]
 
 
 class _Nest:
@@ -152,7 +149,9 @@ def _lanes(kernel: Fused, extent: Extent, target: Target) -> int:
     lanes = min(map(target.lanes, floats or [kernel.instructions[0].dtype]))
     if isinstance(extent, Polynomial):
         return lanes
-    # A short reduction is bound by the latency of its one chain. Several registers make several.
-    if len(kernel.instructions) <= 6 and any(x.op in REDUCTIONS for x in kernel.instructions):
-        lanes *= next(count for count in (4, 2, 1) if extent % (count * lanes) == 0 or count == 1)
+    # One vector's work is mostly one chain, which waits for itself. Several registers make several.
+    for count in (4, 2):
+        registers = count * len(kernel.instructions) // 2  # about half of the values live at once
+        if extent % (count * lanes) == 0 and registers <= target.vector_registers:
+            return count * lanes
     return min(lanes, 1 << (extent - 1).bit_length())

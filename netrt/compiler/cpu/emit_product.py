@@ -1,23 +1,27 @@
 """Code for matrix products: a tile of the result stays in registers while a panel streams by."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from netrt.compiler.cpu.access import Chunk, KernelWriter, Work
-from netrt.compiler.cpu.assembly import Type, Value, Variable
+from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
+from netrt.compiler.cpu.assembly import BYTE, Type, Value, Variable
 from netrt.compiler.cpu.kernels import Primitive
 from netrt.compiler.cpu.tiling import tile_rows
-from netrt.compiler.cpu.views import View
-from netrt.compiler.extents import Extent, Polynomial, product, surely_at_least, terms_of
+from netrt.compiler.cpu.views import Buffer, View
+from netrt.compiler.extents import Extent, surely_at_least, terms_of
 
 __all__: list[str] = []
 
-# With many rows, work is cut into blocks whose operands stay in the caches while they are reused.
+# Work is cut into blocks whose operands stay in the core's caches while they are reused.
 _TILES_PER_BLOCK = 8
-_PANELS_PER_BLOCK = 8
-_PANEL_BLOCK_BYTES = 32 << 10
+_LONGEST_RUN = 256  # of K
+_BLOCK_DEPTH = 64  # the same, where the left operand is copied
+_PANELS_PER_COPY = 8
+_LINE = 64
 
 
-def emit_pack(writer: KernelWriter, kernel: Primitive) -> Work:
+def emit_pack(writer: KernelWriter, kernel: Primitive) -> Units:
     (source,), packed, width = kernel.reads, kernel.result, kernel.panel_width
     *batch, depth, columns = source.shape
     lanes = writer.target.lanes(source.dtype)
@@ -31,11 +35,20 @@ def emit_pack(writer: KernelWriter, kernel: Primitive) -> Work:
                 position = writer.position(source, [*index, k, chunk.start])
                 vector = writer.load(source.buffer, position, source.strides[-1], chunk)
                 writer.store_one(packed.buffer, start + k * width + number * lanes, vector)
-    return Work(units, product(source.shape), 0.25 if source.strides[-1] == 1 else 1.5)
+    return units
 
 
-def emit_product(writer: KernelWriter, kernel: Primitive) -> Work:
+def emit_product(writer: KernelWriter, kernel: Primitive) -> Units:
     return _Product(writer, kernel).emit()
+
+
+class _Block(NamedTuple):
+    """Some rows and some of K, of one matrix of the batch."""
+
+    batch: list[Value]
+    first_row: Value
+    first_k: Value
+    last_k: Value
 
 
 class _Product:
@@ -44,88 +57,151 @@ class _Product:
         self._left, self._packed, *self._addends = kernel.reads
         *self._batch, self._rows, self._depth = self._left.shape
         self._columns = self._result.shape[-1]
+        self._itemsize = self._result.dtype.itemsize
         self._lanes = writer.target.lanes(self._result.dtype)
         self._height = tile_rows(writer.target, self._width // self._lanes, self._rows)
         self._block_rows = self._height * _TILES_PER_BLOCK
-        self._blocked = not surely_at_least(self._block_rows, self._rows)
+        self._many_rows = not surely_at_least(self._block_rows, self._rows)
+        # A transposed left operand is read across its cache lines, so its blocks are copied first.
+        transposed = self._left.strides[-2] == 1 and not surely_at_least(_BLOCK_DEPTH, self._depth)
+        self._copy = None
+        if transposed and self._many_rows:
+            self._copy = writer.local(_BLOCK_DEPTH * self._block_rows, self._left.dtype)
+        self._block_depth = _BLOCK_DEPTH if self._copy else _LONGEST_RUN
+        one_tile = self._rows == self._height
+        self._deep = not one_tile and not surely_at_least(self._block_depth, self._depth)
+        # One tile waits for its weights. Going to and fro, a step starts with the cached ones.
+        self._turn = kernel.turn if one_tile else None
 
-    def emit(self) -> Work:
+    def emit(self) -> Units:
         writer, function, width = self._writer, self._writer.function, self._width
-        panels = _PANELS_PER_BLOCK if self._blocked else 1
+        # Units are small where a few rows must be shared out, and large where a copy must pay.
+        panels = _PANELS_PER_COPY if self._copy else 1
         units = [(extent, 1) for extent in self._batch]
         units += [(self._rows, self._block_rows), (self._columns, width * panels)]
         with function.count(writer.begin, writer.end) as unit:
+            if self._turn:
+                unit = (writer.extent(self._turn) > 0).select(
+                    writer.begin + writer.end - 1 - unit, unit
+                )
             *index, row_block, panel_block = _unravel(writer, unit, units)
             first_panel = panel_block * panels
             last_panel = (first_panel + panels).at_most(_ceiling(writer, self._columns, width))
-            for depths in self._depth_blocks():
+            for block in self._blocks(index, row_block * self._block_rows):
+                if self._copy:
+                    self._copy_left(block, self._copy)
                 with function.count(first_panel, last_panel) as panel:
-                    for row, height in self._tiles(row_block * self._block_rows):
-                        self._tile(index, row, height, panel, depths)
-        # Few rows do not hide the time that the panel takes to arrive.
-        rows = self._rows if isinstance(self._rows, Polynomial) else max(self._rows, 4)
-        elements = product([*self._batch, rows, self._depth, self._columns])
-        return Work(units, elements, 0.5 / self._lanes)
+                    for row, height in self._tiles(block):
+                        self._finish(block, row, panel, self._multiply(block, row, height, panel))
+        return units
 
-    def _depth_blocks(self) -> Iterator[tuple[Value | None, Value]]:
-        """Ranges of K. A start of None is the only range."""
+    def _blocks(self, index: list[Value], first_row: Value) -> Iterator[_Block]:
         depth = self._writer.extent(self._depth)
-        size = _PANEL_BLOCK_BYTES // (self._width * self._result.dtype.itemsize)
-        if not self._blocked or surely_at_least(2 * size, self._depth):
-            yield None, depth
-        else:
-            with self._writer.function.count(0, depth, size) as start:
-                yield start, (start + size).at_most(depth)
+        if not self._deep:
+            yield _Block(index, first_row, depth.like(0), depth)
+            return
+        with self._writer.function.count(0, depth, self._block_depth) as k:
+            yield _Block(index, first_row, k, (k + self._block_depth).at_most(depth))
 
-    def _tiles(self, first: Value) -> Iterator[tuple[Value, int]]:
+    def _tiles(self, block: _Block) -> Iterator[tuple[Value, int]]:
         """The first row and the height of each tile of a block."""
         function, height = self._writer.function, self._height
-        stop = (first + self._block_rows).at_most(self._writer.extent(self._rows))
-        rest = (stop - first) % height
-        with function.count(first, stop - rest, height) as row:
+        if isinstance(self._rows, int) and not self._many_rows:
+            # Some tiles are one row lower, rather than the last one much lower.
+            tall = height * (self._rows - math.ceil(self._rows / height) * (height - 1))
+            for start, stop, each in (0, tall, height), (tall, self._rows, height - 1):
+                if start < stop:
+                    with function.count(start, stop, each) as row:
+                        yield row, each
+            return
+        end = (block.first_row + self._block_rows).at_most(self._writer.extent(self._rows))
+        rest = (end - block.first_row) % height
+        with function.count(block.first_row, end - rest, height) as row:
             yield row, height
-        if not isinstance(self._rows, Polynomial):
-            if self._rows % height:
-                with function.when(rest > 0):
-                    yield stop - rest, self._rows % height
-        elif any(factor % height for _, factor in self._rows.terms):
-            for bit in reversed(range((height - 1).bit_length())):
-                with function.when((rest & (1 << bit)) > 0):
-                    yield stop - (rest & ((2 << bit) - 1)), 1 << bit
+        terms = dict(terms_of(self._rows))
+        constant, spacing = terms.pop((), 0), math.gcd(height, *terms.values())
+        for possible in range(constant % spacing or spacing, height, spacing):
+            with function.when(rest.equals(possible)):
+                yield end - rest, possible
 
-    def _tile(
-        self,
-        index: list[Value],
-        row: Value,
-        height: int,
-        panel: Value,
-        depths: tuple[Value | None, Value],
-    ) -> None:
-        writer, function, left = self._writer, self._writer.function, self._left
-        vector = Type(self._result.dtype, self._lanes)
-        vectors = self._width // self._lanes
-        sums = [
-            [Variable(function.constant(vector, 0)) for _ in range(vectors)] for _ in range(height)
-        ]
-        start = writer.position(self._packed, index) + panel * writer.extent(
-            self._depth * self._width
-        )
-        with function.count(depths[0] or 0, depths[1]) as k:
+    def _copy_left(self, block: _Block, copy: Buffer) -> None:
+        writer, left = self._writer, self._left
+        rows = (writer.extent(self._rows) - block.first_row).at_most(self._block_rows)
+        offsets = range(0, self._block_rows, self._lanes)
+        masks = [writer.first_lanes(rows - offset, self._lanes) for offset in offsets]
+        with writer.function.count(block.first_k, block.last_k) as k:
+            source = writer.position(left, [*block.batch, block.first_row, k])
+            target = (k - block.first_k) * self._block_rows
+            for offset, mask in zip(offsets, masks, strict=True):
+                chunk = Chunk(source, self._lanes, mask)
+                vector = writer.load(left.buffer, source + offset, 1, chunk)
+                writer.store(copy, target + offset, 1, chunk, vector)
+
+    def _multiply(
+        self, block: _Block, row: Value, height: int, panel: Value
+    ) -> list[list[Variable]]:
+        writer, function, lanes = self._writer, self._writer.function, self._lanes
+        vector, offsets = Type(self._result.dtype, lanes), range(0, self._width, lanes)
+        sums = [[Variable(function.constant(vector, 0)) for _ in offsets] for _ in range(height)]
+        start = writer.position(self._packed, block.batch)
+        start = start + panel * writer.extent(self._depth * self._width)
+        left, index = self._left, [*block.batch, row]
+        if self._copy:
+            left, index = View(self._copy, 0, (), (1, self._block_rows)), [row - block.first_row]
+        upcoming = self._upcoming(block, (row - block.first_row + height - 1) / self._height, start)
+        with function.count(block.first_k, block.last_k) as k:
+            for pointer, stride in upcoming:
+                writer.prefetch(pointer.advanced(k * stride, BYTE))
             pointer = writer.pointer(self._packed.buffer, start + k * self._width)
-            weights = [
-                pointer.advanced(j * self._lanes, vector).load(vector) for j in range(vectors)
-            ]
-            corner = writer.position(left, [*index, row, k])
+            weights = [pointer.advanced(offset, vector).load(vector) for offset in offsets]
+            corner = writer.position(left, [*index, k - block.first_k if self._copy else k])
             for i, row_sums in enumerate(sums):
                 position = corner + writer.extent(left.strides[-2] * i)
-                factor = writer.load_one(left.buffer, position).splat(self._lanes)
+                factor = writer.load_one(left.buffer, position).splat(lanes)
                 for weight, total in zip(weights, row_sums, strict=True):
                     total.set(factor.multiply_add(weight, total.get()))
+        return sums
 
+    def _upcoming(
+        self, block: _Block, tile: Value, start: Value
+    ) -> list[tuple[Value, Value | int]]:
+        """What is needed next from beyond the core's caches, as lines at `pointer + k * stride`.
+
+        The tiles of a panel fetch a share each, while they compute.
+        """
+        writer, itemsize = self._writer, self._itemsize
+        upcoming: list[tuple[Value, Value | int]] = []
+        if self._copy:
+            index = [*block.batch, block.first_row, writer.extent(self._block_depth)]
+            pointer = writer.pointer(self._left.buffer, writer.position(self._left, index))
+            line = tile % math.ceil(self._block_rows * itemsize / _LINE)
+            stride = writer.extent(self._left.strides[-1] * itemsize)
+            upcoming.append((pointer.advanced(line * _LINE, BYTE), stride))
+        tiles = (
+            math.ceil(self._rows / self._height)
+            if isinstance(self._rows, int)
+            else _TILES_PER_BLOCK
+        )
+        cached = surely_at_least(writer.target.cache_bytes // 2, self._packed.shape[-1] * itemsize)
+        if tiles > 1 and not cached:
+            lines = max(1, self._width * itemsize // _LINE)
+            each = math.ceil(lines / tiles)
+            skipped = (tile % math.ceil(lines / each)) * (block.last_k - block.first_k) * each
+            skipped = skipped + block.first_k * (lines - each)
+            following = start + writer.extent(self._depth * self._width)
+            pointer = writer.pointer(self._packed.buffer, following)
+            upcoming += [
+                (pointer.advanced((skipped + i) * _LINE, BYTE), each * _LINE) for i in range(each)
+            ]
+        return upcoming
+
+    def _finish(self, block: _Block, row: Value, panel: Value, sums: list[list[Variable]]) -> None:
+        """Add the addends, or what the earlier blocks of K gave, and store the tile."""
+        writer, function = self._writer, self._writer.function
         chunks = _panel_chunks(writer, panel, self._width, self._lanes, self._columns)
 
         def cells(view: View) -> Iterator[tuple[Variable, Value, Chunk]]:
-            corner = writer.position(view, [*index, row, chunks[0].start])
+            corner = writer.position(view, [*block.batch, row, chunks[0].start])
             for i, row_sums in enumerate(sums):
                 for j, total in enumerate(row_sums):
                     offset = view.strides[-2] * i + view.strides[-1] * j * self._lanes
@@ -138,13 +214,13 @@ class _Product:
                         total.get() + writer.load(view.buffer, position, view.strides[-1], chunk)
                     )
 
-        if depths[0] is None:
-            add(self._addends)
-        else:
-            with function.when(depths[0].equals(0)):
+        if self._deep:
+            with function.when(block.first_k.equals(0)):
                 add(self._addends)
-            with function.when(depths[0] > 0):
+            with function.when(block.first_k > 0):
                 add([self._result])
+        else:
+            add(self._addends)
         for total, position, chunk in cells(self._result):
             writer.store(self._result.buffer, position, 1, chunk, total.get())
 
@@ -169,7 +245,7 @@ def _ceiling(writer: KernelWriter, extent: Extent, size: int) -> Value:
     return writer.extent(extent + size - 1) / size
 
 
-def _unravel(writer: KernelWriter, unit: Value, units: list[tuple[Extent, int]]) -> list[Value]:
+def _unravel(writer: KernelWriter, unit: Value, units: Units) -> list[Value]:
     index: list[Value] = []
     for extent, size in reversed(units):
         count = _ceiling(writer, extent, size)

@@ -1,11 +1,10 @@
 """The function that Python calls: it fills the frame, releases the GIL and calls the kernels."""
 
-import math
 from collections.abc import Callable, Sequence
 
-from netrt.compiler.cpu import threads
-from netrt.compiler.cpu.access import Frame, KernelWriter, Work
-from netrt.compiler.cpu.assembly import I32, I64, POINTER, Function, Module, Value, Variable
+from netrt.compiler.cpu import cost, threads
+from netrt.compiler.cpu.access import Frame, KernelWriter, Units
+from netrt.compiler.cpu.assembly import BYTE, I32, I64, POINTER, Function, Module, Value, Variable
 from netrt.compiler.cpu.emit_fused import emit_fused
 from netrt.compiler.cpu.emit_product import emit_pack, emit_product
 from netrt.compiler.cpu.emit_rows import emit_scatter_add, emit_take
@@ -15,19 +14,23 @@ from netrt.compiler.cpu.kernels import (
     Primitive,
     Repeat,
     Schedule,
+    Split,
     Statement,
+    describe,
+    kernels_in,
     loops_in,
 )
 from netrt.compiler.cpu.lowering import parity
 from netrt.compiler.cpu.memory import MemoryPlan
+from netrt.compiler.cpu.program import ENTRY, STALE_BITS
+from netrt.compiler.cpu.splitting import part_symbols
 from netrt.compiler.cpu.target import Target
+from netrt.compiler.extents import total
+from netrt.compiler.ir import Loop
 
 __all__: list[str] = []
 
-ENTRY = "run"
-STALE_BITS = 63  # one for each packed weight; those beyond share the last
-
-_PRIMITIVES: dict[str, Callable[[KernelWriter, Primitive], Work]] = {
+_PRIMITIVES: dict[str, Callable[[KernelWriter, Primitive], Units]] = {
     "pack": emit_pack,
     "product": emit_product,
     "take": emit_take,
@@ -35,28 +38,80 @@ _PRIMITIVES: dict[str, Callable[[KernelWriter, Primitive], Work]] = {
 }
 # Between two looks at Python's signals, so that Ctrl-C ends a long run.
 _CYCLES_BETWEEN_SIGNALS = 100_000_000
+_EMPTY_STEP_CYCLES = 100
 # NumPy's ABI keeps an array's data pointer right after the object header.
 _DATA_WORD = object.__basicsize__ // 8
+# Further words of the frame: the clocks, and the steps that a split loop is to run next.
+_CLOCKS, _FROM_STEP, _TO_STEP = "clocks", "from_step", "to_step"
 
 
 def emit_program(
     schedule: Schedule, plan: MemoryPlan, symbols: Sequence[str], target: Target
-) -> str:
-    """LLVM text of `run(blocks: tuple, stale: int, pool: pointer)`, to be called with the GIL."""
-    counters = [name for loop in loops_in(schedule.body) for name in (loop.name, parity(loop))]
-    return _Program(Frame(plan, [*symbols, *counters], target)).emit(schedule, symbols)
+) -> tuple[str, list[str]]:
+    """The LLVM text of `run(blocks, stale, pool, clocks)`, and what each kernel's clock stands for.
+
+    It is called with the GIL. `clocks` is null, or has a word for the whole call and one per
+    kernel. It returns the graph's last output, which says whether a check failed.
+    """
+    counters = [
+        name
+        for loop in loops_in(schedule.body)
+        for name in (loop.name, parity(loop), *part_symbols(loop))
+    ]
+    layout = Frame(plan, [*symbols, _CLOCKS, *counters, _FROM_STEP, _TO_STEP], target)
+    entry = _Entry(layout)
+    return entry.emit(schedule, symbols), entry.labels
 
 
-class _Program:
+class _Caller:
+    """A function that has a frame of its own, and calls kernels."""
+
+    def __init__(self, function: Function, layout: Frame, labels: list[str]) -> None:
+        self.function, self.layout, self.labels = function, layout, labels
+        self.frame = function.allocate(I64, len(layout))
+
+    def word(self, name: str | int) -> Value:
+        return self.layout.address(self.frame, name)
+
+    def enter_step(self, loop: Loop, done: Value) -> None:
+        steps = self.layout.extent(self.frame, loop.steps)
+        self.word(loop.name).store(steps - 1 - done if loop.reverse else done)
+        self.word(parity(loop)).store(done & 1)
+
+    def cycles(self, kernels: Sequence[Kernel]) -> Value:
+        ticks = total(cost.ticks(kernel, self.layout.target) for kernel in kernels)
+        return self.layout.extent(self.frame, ticks) / cost.TICKS_PER_CYCLE
+
+    def call(self, kernel: Kernel, pool: Value, place: str) -> None:
+        function, layout = self.function, self.layout
+        writer = KernelWriter(function.module, layout, kernel)
+        if isinstance(kernel, Fused):
+            factors = emit_fused(writer, kernel)
+        else:
+            factors = _PRIMITIVES[kernel.op](writer, kernel)
+        units = function.constant(I64, 1)
+        for extent, size in factors:
+            units = units * (layout.extent(self.frame, extent + size - 1) / size)
+        self.labels.append(place + describe(kernel))
+        clocks = self.word(_CLOCKS).load(POINTER)
+        clock = clocks.is_set().select(clocks.advanced(len(self.labels), I64), function.null)
+        self.dispatch(writer.function, pool, units, self.cycles([kernel]), clock)
+
+    def dispatch(
+        self, kernel: Function, pool: Value, units: Value, cycles: Value, clock: Value
+    ) -> None:
+        address = Value(self.function, POINTER, self.function.module.define(kernel))
+        self.function.call_void(threads.DISPATCH, pool, address, self.frame, units, cycles, clock)
+
+
+class _Entry(_Caller):
     def __init__(self, layout: Frame) -> None:
-        self._module, self._layout = Module(), layout
-        self._function = function = Function(self._module, [POINTER, I64, POINTER])
-        self._frame = function.allocate(I64, len(layout))
-        self._exit = function.new_label()
+        super().__init__(Function(Module(), [POINTER, I64, POINTER, POINTER]), layout, [])
+        self._exit = self.function.new_label()
 
     def emit(self, schedule: Schedule, symbols: Sequence[str]) -> str:
-        function, layout = self._function, self._layout
-        blocks, stale, pool = function.parameters
+        function, layout = self.function, self.layout
+        blocks, stale, pool, clocks = function.parameters
 
         def data(block: int) -> Value:
             array = function.call(
@@ -65,64 +120,95 @@ class _Program:
             return array.advanced(_DATA_WORD, POINTER).load(POINTER)
 
         for block in layout.blocks:
-            layout.address(self._frame, block).store(data(block))
+            self.word(block).store(data(block))
         values = data(layout.plan.symbols_block)
         for index, name in enumerate(symbols):
-            layout.address(self._frame, name).store(values.advanced(index, I64).load(I64))
+            self.word(name).store(values.advanced(index, I64).load(I64))
+        self.word(_CLOCKS).store(clocks)
 
         self._thread_state = Variable(function.call(POINTER, "@PyEval_SaveThread"))
-        self._cycles = Variable(function.constant(I64, 0))
+        self._unchecked = Variable(function.constant(I64, 0))  # cycles since signals were looked at
         self._pool = function.call(POINTER, threads.ENTER, pool)
-        with threads.flushing_subnormals(function, layout.target):
+        with (
+            threads.flushing_subnormals(function, layout.target),
+            threads.timing(clocks, layout.target),
+        ):
             for index, refresh in enumerate(schedule.refreshes):
                 with function.when((stale & (1 << min(index, STALE_BITS - 1))) > 0):
-                    self._statements(refresh.body)
-            self._statements(schedule.body)
+                    self._statements(refresh.body, "")
+            self._statements(schedule.body, "")
             function.enter(self._exit)
         function.call_void(threads.LEAVE, self._pool)
         function.call_void("@PyEval_RestoreThread", self._thread_state.get())
-        self._module.export(f"@{ENTRY}", function)
-        return self._module.text()
+        block, offset = layout.plan.addresses[schedule.outputs[-1].buffer]
+        failed = self.word(block).load(POINTER).advanced(layout.extent(self.frame, offset), BYTE)
+        function.module.export(f"@{ENTRY}", function, failed.load(I32))
+        return function.module.text()
 
-    def _statements(self, statements: Sequence[Statement]) -> None:
-        for statement in statements:
-            if isinstance(statement, Repeat):
-                self._repeat(statement)
+    def _statements(self, statements: Sequence[Statement], place: str) -> None:
+        for each in statements:
+            if not isinstance(each, Repeat):
+                self.call(each, self._pool, place)
+                continue
+            steps = self.layout.extent(self.frame, each.loop.steps)
+            inner = f"{place}{describe(each)}: "
+            if each.split:
+                self._split_loop(each, each.split, steps, inner)
             else:
-                self._call(statement)
+                with self.function.count(0, steps) as done:
+                    self.enter_step(each.loop, done)
+                    self._statements(each.body, inner)
+                    kernels = [x for x in each.body if not isinstance(x, Repeat)]
+                    self._check_signals(self.cycles(kernels) + _EMPTY_STEP_CYCLES)
+            self.word(parity(each.loop)).store(steps & 1)
 
-    def _repeat(self, repeat: Repeat) -> None:
-        loop, layout = repeat.loop, self._layout
-        steps = layout.extent(self._frame, loop.steps)
-        step, turn = (layout.address(self._frame, name) for name in (loop.name, parity(loop)))
-        with self._function.count(0, steps) as done:
-            step.store(steps - 1 - done if loop.reverse else done)
-            turn.store(done & 1)
-            self._statements(repeat.body)
-            self._check_signals()
-        turn.store(steps & 1)
+    def _split_loop(self, repeat: Repeat, split: Split, steps: Value, place: str) -> None:
+        """The parts meet only as often as signals must be looked at."""
+        function = self.function
+        rows = self.layout.extent(self.frame, split.rows)
+        parts = rows.at_most(split.parts)
+        self.word(part_symbols(repeat.loop)[2]).store(rows / parts)  # for the estimate
+        step_cycles = self.cycles(list(kernels_in(repeat.body))) + _EMPTY_STEP_CYCLES
+        stretch = (step_cycles.like(_CYCLES_BETWEEN_SIGNALS) / step_cycles).at_least(1)
+        with function.count(0, steps, stretch) as first:
+            last = (first + stretch).at_most(steps)
+            self.word(_FROM_STEP).store(first)
+            self.word(_TO_STEP).store(last)
+            cycles = (last - first) * step_cycles
+            self.dispatch(
+                self._parts(repeat, split, place), self._pool, parts, cycles * parts, function.null
+            )
+            self._check_signals(cycles)
 
-    def _call(self, kernel: Kernel) -> None:
-        function, layout = self._function, self._layout
-        writer = KernelWriter(self._module, layout, [*kernel.reads, *kernel.writes])
-        if isinstance(kernel, Fused):
-            work = emit_fused(writer, kernel)
-        else:
-            work = _PRIMITIVES[kernel.op](writer, kernel)
-        name = self._module.define(writer.function)
-        units = function.constant(I64, 1)
-        for extent, size in work.units:
-            units = units * (layout.extent(self._frame, extent + size - 1) / size)
-        elements = layout.extent(self._frame, work.elements)
-        cycles = (elements * math.ceil(256 * work.cycles_per_element)) >> 8
-        self._cycles.set(self._cycles.get() + cycles)
-        threads.call_kernel(self._pool, name, self._frame, units, cycles)
+    def _parts(self, repeat: Repeat, split: Split, place: str) -> Function:
+        """A kernel whose units are the parts of a loop."""
+        function = Function(self.function.module, [POINTER, I64, I64])
+        shared_frame, begin, end = function.parameters
+        own = _Caller(function, self.layout, self.labels)
+        with function.count(0, len(self.layout)) as word:
+            own.frame.advanced(word, I64).store(shared_frame.advanced(word, I64).load(I64))
+        rows = self.layout.extent(own.frame, split.rows)
+        parts = rows.at_most(split.parts)
+        with function.count(begin, end) as part:
+            first = part * rows / parts
+            values = part, first, (part + 1) * rows / parts - first
+            for name, value in zip(part_symbols(repeat.loop), values, strict=True):
+                own.word(name).store(value)
+            with function.when(part > 0):  # the first part is timed for all
+                own.word(_CLOCKS).store(function.null)
+            with function.count(
+                own.word(_FROM_STEP).load(I64), own.word(_TO_STEP).load(I64)
+            ) as done:
+                own.enter_step(repeat.loop, done)
+                for kernel in kernels_in(repeat.body):
+                    own.call(kernel, function.null, place)
+        return function
 
-    def _check_signals(self) -> None:
-        function = self._function
-        self._cycles.set(self._cycles.get() + 100)  # an empty step takes time too
-        with function.when(self._cycles.get() > _CYCLES_BETWEEN_SIGNALS):
-            self._cycles.set(0)
+    def _check_signals(self, cycles: Value) -> None:
+        function = self.function
+        self._unchecked.set(self._unchecked.get() + cycles)
+        with function.when(self._unchecked.get() > _CYCLES_BETWEEN_SIGNALS // 2):
+            self._unchecked.set(0)
             function.call_void("@PyEval_RestoreThread", self._thread_state.get())
             raised = function.call(I32, "@PyErr_CheckSignals")
             self._thread_state.set(function.call(POINTER, "@PyEval_SaveThread"))

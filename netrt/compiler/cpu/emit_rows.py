@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator
 
-from netrt.compiler.cpu.access import Chunk, KernelWriter, Work
+from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
 from netrt.compiler.cpu.arithmetic import compute
 from netrt.compiler.cpu.assembly import Value
 from netrt.compiler.cpu.kernels import Primitive
 from netrt.compiler.cpu.views import View
-from netrt.compiler.extents import product
 
 __all__: list[str] = []
 
 
-def emit_take(writer: KernelWriter, kernel: Primitive) -> Work:
+def emit_take(writer: KernelWriter, kernel: Primitive) -> Units:
     table, indices = kernel.reads
     for i, row, chunk in _rows(writer, table, indices, writer.begin, writer.end):
         _store(writer, kernel.result, i, chunk, _load(writer, table, row, chunk))
-    return Work([(indices.shape[0], 1)], product(kernel.result.shape), 0.25)
+    return [(indices.shape[0], 1)]
 
 
-def emit_scatter_add(writer: KernelWriter, kernel: Primitive) -> Work:
+def emit_scatter_add(writer: KernelWriter, kernel: Primitive) -> Units:
     table, indices, updates = kernel.reads
     # Indices may repeat, so one thread does all of them, in order.
     for i, row, chunk in _rows(
@@ -27,7 +26,7 @@ def emit_scatter_add(writer: KernelWriter, kernel: Primitive) -> Work:
     ):
         terms = _load(writer, table, row, chunk), _load(writer, updates, i, chunk)
         _store(writer, table, row, chunk, compute("add", table.dtype, *terms))
-    return Work([], product(updates.shape), 0.25)
+    return []
 
 
 def _rows(

@@ -1,132 +1,137 @@
-"""A compiled graph, and the little that Python does around each call of it."""
+"""A program that is loaded, and the little that Python does around each call of it."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.compiler.cpu.emit_program import ENTRY, STALE_BITS
-from netrt.compiler.cpu.kernels import Repeat, Schedule
-from netrt.compiler.cpu.lowering import parity
-from netrt.compiler.cpu.memory import ALIGNMENT, MemoryPlan
-from netrt.compiler.cpu.native import Library, object_code, python_functions
+from netrt.compiler.cpu.memory import ALIGNMENT, FIXED_BLOCKS
+from netrt.compiler.cpu.native import Library
 from netrt.compiler.cpu.pool import pool_address, pool_functions
-from netrt.compiler.cpu.target import Target
-from netrt.compiler.cpu.views import View
+from netrt.compiler.cpu.program import ENTRY, STALE_BITS, Program
 from netrt.compiler.extents import Extent, evaluate
 from netrt.compiler.ir import DType
-from netrt.compiler.tracing.trace import Signature
 from netrt.devices.memory import check_allocation
 
 __all__: list[str] = []
 
 _Array = NDArray[Any]
 # With PYFUNCTYPE the call starts with the GIL, and an exception that it leaves set is raised.
-_Entry = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int64, ctypes.c_void_p)
+_Entry = ctypes.PYFUNCTYPE(
+    ctypes.c_int32, ctypes.py_object, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p
+)
+_BYTE = np.dtype(np.uint8)
+_WORTH_ALIGNING_BYTES = 1 << 14  # finding out an address takes a microsecond
 
 
 class Binding(NamedTuple):
-    """An executable's sizes for one set of input shapes."""
+    """A program's sizes and views, for one value of each symbol."""
 
     symbols: _Array
     scratch_bytes: int
     output_bytes: list[int]
-    # Shape, type, block, offset and strides of each new array.
     views: list[tuple[tuple[int, ...], DType, int, int, tuple[int, ...]]]
-    outputs: list[int]  # each output's index among the inputs and then the views
+    owned_bytes: list[int]  # for each output, the new memory that it keeps alive
 
 
 class Executable:
-    """Machine code. It has no state, so any number of `Instance`s share it."""
+    """It has no state, so any number of `Instance`s share it."""
 
-    def __init__(
-        self, schedule: Schedule, plan: MemoryPlan, signature: Signature, text: str, target: Target
-    ) -> None:
-        self.schedule, self.plan = schedule, plan
-        self._input_shapes, self._symbols = signature.shapes, list(signature.examples)
-        self.constants = [np.frombuffer(data, np.uint8) for data in plan.constants]
-        imports = pool_functions() | python_functions(text)
-        self._library = Library(object_code(text, target), [ENTRY], imports)
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._library = Library(program.code, [ENTRY], pool_functions())
+        self.pick_outputs = picker(program.outputs)
         self.entry = _Entry(self._library.address(ENTRY))
 
     def bind(self, symbols: Mapping[str, int]) -> Binding:
-        values = dict(symbols)
-        for statement in self.schedule.body:
-            if isinstance(statement, Repeat):
-                values[parity(statement.loop)] = evaluate(statement.loop.steps, values) % 2
+        program = self.program
+        values = {name: evaluate(steps, symbols) % 2 for name, steps in program.parities.items()}
+        values.update(symbols)
 
-        def numbers(extents: Sequence[Extent], scale: int = 1) -> tuple[int, ...]:
-            return tuple(evaluate(extent, values) * scale for extent in extents)
+        def numbers(extents: Sequence[Extent]) -> tuple[int, ...]:
+            return tuple([evaluate(extent, values) for extent in extents])
 
-        views: list[Any] = []
-        indices: dict[View, int] = {}
-        for view in dict.fromkeys(self.schedule.outputs):
-            buffer = view.buffer
-            if buffer.kind == "input" and view == View.whole(
-                buffer, self._input_shapes[buffer.source]
-            ):
-                indices[view] = buffer.source
-                continue
-            block, start = self.plan.addresses[buffer]
-            size, shape = view.dtype.itemsize, numbers(view.shape)
-            check_allocation(shape, view.dtype)
-            offset = evaluate(start + view.offset * size, values)
-            indices[view] = len(self._input_shapes) + len(views)
-            views.append((shape, view.dtype, block, offset, numbers(view.strides, size)))
-        scratch, *blocks = numbers([self.plan.scratch_bytes, *self.plan.output_bytes])
-        check_allocation([scratch + sum(blocks)], np.uint8)
-        packed_symbols = np.array([values[name] for name in self._symbols], np.int64)
-        outputs = [indices[view] for view in self.schedule.outputs]
-        return Binding(packed_symbols, scratch, blocks, views, outputs)
+        views = [
+            (numbers(shape), np.dtype(dtype), block, evaluate(offset, values), numbers(strides))
+            for shape, dtype, block, offset, strides in program.views
+        ]
+        scratch, *blocks = numbers([program.scratch_bytes, *program.output_bytes])
+        check_allocation([scratch + sum(blocks)], _BYTE)
+        for shape, dtype, *_ in views:  # a view that repeats elements takes its size when fetched
+            check_allocation(shape, dtype)
+        sizes = dict(
+            enumerate(blocks, len(program.stale_bits) + FIXED_BLOCKS + len(program.constants))
+        )
+        owned = [0] * len(program.stale_bits) + [sizes.get(view[2], 0) for view in views]
+        packed_symbols = np.array([values[name] for name in program.symbols], np.int64)
+        return Binding(packed_symbols, scratch, blocks, views, [owned[i] for i in program.outputs])
 
 
 class Instance:
     """What one caller at a time keeps between calls: scratch memory and packed weights."""
 
     def __init__(self, executable: Executable) -> None:
-        self._entry, self._constants = executable.entry, executable.constants
-        self._executable = executable  # the code must outlive its callers
+        self._executable, program = executable, executable.program
         self._scratch = _aligned(0)
-        self._packed = _aligned(evaluate(executable.plan.packed_bytes, {}))
-        self._stale_bits: dict[int, int] = {}  # by input
-        for number, refresh in enumerate(executable.schedule.refreshes):
-            for index in refresh.inputs:
-                bit = 1 << min(number, STALE_BITS - 1)
-                self._stale_bits[index] = self._stale_bits.get(index, 0) | bit
+        constants = [np.frombuffer(data, _BYTE) for data in program.constants]
+        self._kept = _aligned(program.packed_bytes), *constants
+        self._weights = [(index, bits) for index, bits in enumerate(program.stale_bits) if bits]
         self._packed_from: dict[int, _Array] | None = None
 
-    def run(self, binding: Binding, inputs: Sequence[_Array]) -> list[_Array]:
-        """An array that was an input before is taken to be unchanged, so none may be written to."""
+    def run(
+        self, binding: Binding, inputs: Sequence[_Array], clocks: _Array | None = None
+    ) -> Sequence[_Array] | None:
+        """The outputs, or None if a check failed.
+
+        An array that was an input before is taken to be unchanged, so none may be written to.
+        `clocks`, of int64, gets the ticks of the whole call and then those of each kernel.
+        """
         # If the call is interrupted, nothing counts as packed.
         sources, self._packed_from = self._packed_from, None
         stale = 0
         if sources is None:
             sources, stale = {}, (1 << STALE_BITS) - 1
-        for index, bits in self._stale_bits.items():
+        for index, bits in self._weights:
             if sources.get(index) is not inputs[index]:
                 sources[index] = inputs[index]
                 stale |= bits
-        if not binding.scratch_bytes <= len(self._scratch) <= 4 * binding.scratch_bytes + (1 << 20):
-            del self._scratch  # first, so that both are never held
-            self._scratch = _aligned(binding.scratch_bytes)
+        symbols, scratch_bytes, output_bytes, views, _ = binding
+        if not scratch_bytes <= len(self._scratch) <= 4 * scratch_bytes + (1 << 20):
+            self._scratch = _aligned(0)  # first, so that the old and the new are never both held
+            self._scratch = _aligned(scratch_bytes)
         blocks = (
             *map(np.ascontiguousarray, inputs),
-            binding.symbols,
+            symbols,
             self._scratch,
-            self._packed,
-            *self._constants,
-            *map(_aligned, binding.output_bytes),
+            *self._kept,
+            *map(_aligned, output_bytes),
         )
-        self._entry(blocks, stale, pool_address())
+        executable = self._executable
+        failed = executable.entry(
+            blocks, stale, pool_address(), None if clocks is None else clocks.ctypes.data
+        )
         self._packed_from = sources
+        if failed:
+            return None
         arrays = [*inputs]
-        for shape, dtype, block, offset, strides in binding.views:
+        for shape, dtype, block, offset, strides in views:
             arrays.append(np.ndarray(shape, dtype, blocks[block], offset, strides))
-        return [arrays[index] for index in binding.outputs]
+        return executable.pick_outputs(arrays)
+
+
+def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """A quick `[items[i] for i in indices]`."""
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    return lambda items: [items[index] for index in indices]
 
 
 def _aligned(size: int) -> _Array:
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory[-ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % ALIGNMENT :]
+    if size < _WORTH_ALIGNING_BYTES:
+        return np.empty(size, _BYTE)
+    memory: Any = np.empty(size + ALIGNMENT, _BYTE)
+    aligned: _Array = memory[-ctypes.addressof(ctypes.c_char.from_buffer(memory)) % ALIGNMENT :]
+    return aligned

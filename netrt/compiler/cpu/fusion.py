@@ -15,9 +15,9 @@ from netrt.compiler.cpu.kernels import (
     Schedule,
     Statement,
 )
-from netrt.compiler.cpu.lowering import Lowering, Place, Task
+from netrt.compiler.cpu.lowering import Lowering, Place, Task, parity
 from netrt.compiler.cpu.views import View, common_refinement
-from netrt.compiler.extents import Extents
+from netrt.compiler.extents import Extents, symbol
 from netrt.compiler.ir import ELEMENTWISE, REDUCTIONS, Graph, walk
 
 __all__: list[str] = []
@@ -133,7 +133,8 @@ def _single(task: Task) -> Statement:
         return Repeat(task.node.loop, _statements(task.body))
     assert task.result is not None
     views = [place.view for place in task.operands]
-    return Primitive(task.op, views, task.result, task.node.attribute)
+    turn = symbol(parity(task.scope)) if task.scope else None
+    return Primitive(task.op, views, task.result, task.node.attribute, turn)
 
 
 def _shape(task: Task) -> Extents:

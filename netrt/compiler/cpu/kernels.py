@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from netrt.compiler.cpu.views import View
-from netrt.compiler.extents import Extents
+from netrt.compiler.extents import Extent, Extents, Polynomial
 from netrt.compiler.ir import DType, Loop
 
 __all__: list[str] = []
@@ -46,16 +46,25 @@ class Primitive:
     reads: list[View]
     result: View
     panel_width: int
+    turn: Polynomial | None  # in a loop: 0 and 1 from step to step
 
     @property
     def writes(self) -> list[View]:
         return [self.result]
 
 
+class Split(NamedTuple):
+    """A loop runs once for each of `parts` ranges of its `rows` batch rows, which never meet."""
+
+    rows: Extent
+    parts: int
+
+
 @dataclass
 class Repeat:
     loop: Loop
     body: list[Statement]
+    split: Split | None = None
 
 
 Kernel: TypeAlias = Fused | Primitive
@@ -90,17 +99,24 @@ def loops_in(statements: Sequence[Statement]) -> Iterator[Loop]:
             yield from loops_in(statement.body)
 
 
+def describe(statement: Statement) -> str:
+    """One line. In a fused kernel, "!" marks the values that are stored."""
+    if isinstance(statement, Repeat):
+        loop, split = statement.loop, statement.split
+        parts = f", {split.rows} rows in {split.parts} parts" if split else ""
+        return f"for {loop.name} in {'reversed ' * loop.reverse}{loop.steps}{parts}"
+    if isinstance(statement, Fused):
+        ops = " ".join(x.op + "!" * bool(x.result) for x in statement.instructions)
+        return f"fused {list(statement.shape)}: {ops}"
+    return f"{statement.op} {list(statement.reads[0].shape)} -> {list(statement.result.shape)}"
+
+
 def format_schedule(schedule: Schedule) -> str:
     def lines(statements: Sequence[Statement]) -> Iterator[str]:
         for each in statements:
+            yield describe(each)
             if isinstance(each, Repeat):
-                yield f"for {each.loop.name} in {'reversed ' * each.loop.reverse}{each.loop.steps}:"
                 yield from (f"    {line}" for line in lines(each.body))
-            elif isinstance(each, Fused):
-                ops = " ".join(x.op + "!" * bool(x.result) for x in each.instructions)
-                yield f"fused {list(each.shape)}: {ops}"
-            else:
-                yield f"{each.op} {list(each.reads[0].shape)} -> {list(each.result.shape)}"
 
     refreshes = [
         f"if inputs {refresh.inputs} changed: {'; '.join(lines(refresh.body))}"

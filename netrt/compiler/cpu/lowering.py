@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from netrt.compiler import build
@@ -132,7 +132,9 @@ class Lowering:
         for loop, run in self._runs.items():
             for index, (first, _) in enumerate(build.carried_values(run)):
                 pair = _new_view(build.broadcast(first, (2, *first.shape)))
-                buffers.setdefault((loop, index), (pair, False))
+                rows, _ = buffers.setdefault((loop, index), (pair, False))
+                if len(first.shape) > 1 and first.shape[0] != 1:
+                    rows.buffer.carried_rows = rows.shape[1], rows.strides[1]
         return buffers
 
     def _carry(self, loop: Loop, index: int, when: str) -> View:
@@ -219,12 +221,16 @@ class Lowering:
         loop.after.append(self._add(Task("copy", loop.scope, [value], destination, stored=True)))
 
     def _copy(self, place: Place, scope: Loop | None) -> Place:
-        like = build.full(place.view.shape, 0, place.view.dtype)
-        result = _new_view(like)
+        result = _new_view(build.full(place.view.shape, 0, place.view.dtype))
         return Place(result, self._add(Task("copy", scope, [place], result)), in_order=True)
 
     def _in_memory(self, place: Place, scope: Loop | None) -> Place:
-        place = place if place.view.buffer.in_memory else self._copy(place, scope)
+        view = place.view
+        if not view.buffer.in_memory:  # what it repeats is stored once
+            pairs = zip(view.shape, view.strides, strict=True)
+            distinct = replace(view, shape=tuple(1 if stride == 0 else n for n, stride in pairs))
+            copy = self._copy(Place(distinct), scope)
+            place = Place(copy.view.broadcast(view.shape), copy.writer)
         if place.writer:
             place.writer.stored = True
         return place

@@ -8,6 +8,7 @@ from netrt.compiler.cpu.views import Buffer
 from netrt.compiler.extents import (
     Extent,
     Polynomial,
+    divide,
     product,
     surely_at_least,
     symbol,
@@ -18,6 +19,7 @@ from netrt.compiler.extents import (
 __all__: list[str] = []
 
 ALIGNMENT = 64
+FIXED_BLOCKS = 3  # between the inputs and the constants
 # Outputs below this size share one allocation. Larger ones get their own, to be freed on their own.
 _SMALL_OUTPUT_BYTES = 1 << 15
 
@@ -61,7 +63,8 @@ def plan_memory(schedule: Schedule, input_count: int) -> MemoryPlan:
     small = [buffer for buffer in outputs if surely_at_least(_SMALL_OUTPUT_BYTES, _bytes(buffer))]
     groups = [*([x] for x in constants), small, *([x] for x in outputs if x not in small)]
     sizes = [
-        _line_up(group, block, addresses) for block, group in enumerate(groups, input_count + 3)
+        _line_up(group, block, addresses)
+        for block, group in enumerate(groups, input_count + FIXED_BLOCKS)
     ]
     return MemoryPlan(
         symbols_block=input_count,
@@ -83,32 +86,32 @@ def _line_up(buffers: list[Buffer], block: int, addresses: dict[Buffer, Address]
 
 @dataclass
 class _Slot:
-    offset: Extent
     size: Extent
-    busy_until: int
+    buffers: list[Buffer]
 
 
 def _share(uses: dict[Buffer, list[int]], block: int, addresses: dict[Buffer, Address]) -> Extent:
     """Give each buffer the smallest slot that is free and large enough, or else a new one."""
     slots: list[_Slot] = []
-    end: Extent = 0
     for buffer, moments in uses.items():
         size, best = _bytes(buffer), None
         for slot in slots:
-            fits = slot.busy_until < moments[0] and surely_at_least(slot.size, size)
+            fits = uses[slot.buffers[-1]][-1] < moments[0] and surely_at_least(slot.size, size)
             if fits and (best is None or surely_at_least(best.size, slot.size)):
                 best = slot
         if best is None:
-            slots.append(best := _Slot(end, size, 0))
-            # The gap keeps buffers whose sizes are powers of two out of each other's cache sets.
-            end = end + size + ALIGNMENT
-        best.busy_until = moments[-1]
-        addresses[buffer] = Address(block, best.offset)
+            slots.append(best := _Slot(size, []))
+        best.buffers.append(buffer)
+    end: Extent = 0
+    for slot in sorted(slots, key=lambda slot: divide(slot.size, ALIGNMENT) is None):
+        addresses.update(dict.fromkeys(slot.buffers, Address(block, end)))
+        # The gap keeps buffers whose sizes are powers of two out of each other's cache sets.
+        end = end + slot.size + ALIGNMENT
     return end
 
 
 def _bytes(buffer: Buffer) -> Extent:
-    """The buffer's size, rounded up so that what follows it is aligned too."""
+    """The buffer's size, rounded up to whole cache lines where that wastes little."""
     size = buffer.size * buffer.dtype.itemsize
     if not isinstance(size, Polynomial):
         return -(-size // ALIGNMENT) * ALIGNMENT

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import itertools
-import re
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +13,15 @@ from netrt.compiler.cpu.target import Target
 
 __all__: list[str] = []
 
+# The functions of Python's C API that generated code calls.
+_PYTHON = (
+    "PyErr_CheckSignals",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyThread_acquire_lock",
+    "PyThread_release_lock",
+    "PyTuple_GetItem",
+)
 _LIBRARY_NUMBERS = itertools.count()
 _LLVM_LOCK = threading.Lock()
 
@@ -40,7 +48,10 @@ class Library:
 
     def __init__(self, code: bytes, exports: list[str], imports: Mapping[str, int]) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name, address in imports.items():
+        python = {
+            name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON
+        }
+        for name, address in {**python, **imports}.items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
@@ -49,12 +60,6 @@ class Library:
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
-
-
-def python_functions(text: str) -> dict[str, int]:
-    """The addresses of the functions of Python's C API that a module declares."""
-    names = re.findall(r"^declare \S+ @(Py\w+)", text, re.MULTILINE)
-    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
 
 
 @functools.cache

@@ -4,29 +4,29 @@ import ctypes
 import functools
 import os
 
+from netrt.compiler.cache import cached
 from netrt.compiler.cpu import threads
-from netrt.compiler.cpu.native import Library, object_code, python_functions
+from netrt.compiler.cpu.native import Library, object_code
 from netrt.compiler.cpu.target import host
-from netrt.errors import Error
 
 __all__: list[str] = []
 
-_EXPORTS = [name[1:] for name in (threads.ENTER, threads.LEAVE, threads.PARALLEL, threads.SERVE)]
+_EXPORTS = [name[1:] for name in (threads.ENTER, threads.LEAVE, threads.DISPATCH, threads.SERVE)]
 _POINTER = ctypes.c_void_p
 
 
 @functools.cache
 def pool_functions() -> dict[str, int]:
     """The addresses of the pool's code, for programs to link against."""
-    text = threads.emit_pool(host())
-    library = Library(object_code(text, host()), _EXPORTS, python_functions(text))
+    code = cached(repr(host()), lambda: object_code(threads.emit_pool(host()), host()))
+    library = Library(code, _EXPORTS, {})
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # workers run it until the process ends
     return {name: library.address(name) for name in _EXPORTS}
 
 
 @functools.cache
 def pool_address() -> int:
-    count = thread_count()
+    count = host().threads
     line = 8 * threads.LINE
     # Never freed, for the same reason.
     memory = _c_function("PyMem_RawCalloc", _POINTER, ctypes.c_size_t, ctypes.c_size_t)(
@@ -48,16 +48,6 @@ def pool_address() -> int:
         start = _c_function("PyThread_start_new_thread", ctypes.c_ulong, _POINTER, _POINTER)
         start(serve, address + 8 * seat)
     return address
-
-
-def thread_count() -> int:
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    limit = os.environ.get("NETRT_NUM_THREADS") or str(cores)
-    if not limit.isdecimal() or int(limit) < 1:
-        raise Error(f"expected a positive number in NETRT_NUM_THREADS, got {limit!r}")
-    return min(cores, int(limit))
 
 
 def _c_function(name: str, result: type, *parameters: type) -> "ctypes._CFunctionType":

@@ -1,11 +1,14 @@
 """The processor that code is generated for."""
 
 import functools
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 from netrt.compiler.ir import DType
+from netrt.errors import Error
 
 __all__: list[str] = []
 
@@ -14,6 +17,8 @@ class Target(NamedTuple):
     triple: str
     cpu: str
     features: str  # LLVM's list: "+avx2,-avx512f,..."
+    threads: int = 1
+    cache_bytes: int = 1 << 20  # of one core's second level
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -38,4 +43,17 @@ class Target(NamedTuple):
 @functools.cache
 def host() -> Target:
     features = llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, _thread_count())
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return target._replace(cache_bytes=int(size.strip().removesuffix("K")) << 10)
+    except (OSError, ValueError):
+        return target
+
+
+def _thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = os.environ.get("NETRT_NUM_THREADS") or str(cores or 1)
+    if not limit.isdecimal() or int(limit) < 1:
+        raise Error(f"expected a positive number in NETRT_NUM_THREADS, got {limit!r}")
+    return min(cores or 1, int(limit))

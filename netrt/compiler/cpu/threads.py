@@ -9,14 +9,13 @@ thread does a piece has no effect on the result.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from netrt.compiler.cpu.assembly import BOOL, I32, I64, POINTER, Function, Module, Value, Variable
+from netrt.compiler.cpu.cost import WORTH_SHARING_CYCLES
 from netrt.compiler.cpu.target import Target
 
 __all__: list[str] = []
 
-ENTER, LEAVE, PARALLEL, SERVE = "@pool_enter", "@pool_leave", "@pool_parallel", "@pool_serve"
+ENTER, LEAVE, DISPATCH, SERVE = "@pool_enter", "@pool_leave", "@pool_dispatch", "@pool_serve"
 
 # The pool is an array of 64-bit words. Words that different threads write are a line apart.
 LINE = 16
@@ -28,25 +27,10 @@ FIRST_SEAT = 4 * LINE
 # Each thread has a seat, one line long. A run of pieces is `next + (end << 32)`.
 _RUN, _ASLEEP, SEAT_LOCK, SEAT_POOL, SEAT_NUMBER = range(5)
 
-_WORTH_SHARING_CYCLES = 6_000
 _PIECE_CYCLES = 100_000
 _MOST_PIECES_PER_THREAD = 32
 _SPINS_BEFORE_SLEEP = 5_000
 _FLUSH_TO_ZERO = 1 << 15
-
-
-def call_kernel(pool: Value, kernel: str, frame: Value, units: Value, cycles: Value) -> None:
-    """Run all units of a kernel: in the pool if there is one and that pays, else right here."""
-    function = pool.function
-    shared = (
-        (cycles > _WORTH_SHARING_CYCLES)
-        & (units > 1)
-        & pool.convert("ptrtoint", np.int64).differs(0)
-    )
-    with function.when(shared):
-        function.call_void(PARALLEL, pool, Value(function, POINTER, kernel), frame, units, cycles)
-    with function.when(~shared):
-        function.call_void(kernel, frame, units.like(0), units)
 
 
 @contextmanager
@@ -63,11 +47,22 @@ def flushing_subnormals(function: Function, target: Target) -> Iterator[None]:
     function.call_void("@llvm.x86.sse.ldmxcsr", before)
 
 
+@contextmanager
+def timing(clock: Value, target: Target) -> Iterator[None]:
+    """Add the time of a block, in ticks of some constant rate, to a word; unless that is null."""
+    function, now = clock.function, f"@llvm.read{'cycle' if target.is_x86 else 'steady'}counter"
+    with function.when(clock.is_set()):
+        clock.store(clock.load(I64) - function.call(I64, now))
+    yield
+    with function.when(clock.is_set()):
+        clock.store(clock.load(I64) + function.call(I64, now))
+
+
 def emit_pool(target: Target) -> str:
     module = Module()
     work = _emit_work(module)
     _emit_enter_and_leave(module)
-    _emit_parallel(module, work, target)
+    _emit_dispatch(module, _emit_parallel(module, work, target), target)
     _emit_serve(module, work, target)
     return module.text()
 
@@ -80,11 +75,11 @@ def _emit_enter_and_leave(module: Module) -> None:
     granted = Variable(enter.constant(BOOL, False))
     with enter.when(~alone):
         granted.set(_atomic("xchg", _word(pool, _OWNED), 1).equals(0))
-    module.export(ENTER, enter, granted.get().select(pool, Value(enter, POINTER, "null")))
+    module.export(ENTER, enter, granted.get().select(pool, enter.null))
 
     leave = Function(module, [POINTER])
     (pool,) = leave.parameters
-    with leave.when(pool.convert("ptrtoint", np.int64).differs(0)):
+    with leave.when(pool.is_set()):
         _atomic("xchg", _word(pool, _OWNED), 0)
     module.export(LEAVE, leave)
 
@@ -111,10 +106,10 @@ def _emit_work(module: Module) -> str:
     return module.define(function)
 
 
-def _emit_parallel(module: Module, work: str, target: Target) -> None:
+def _emit_parallel(module: Module, work: str, target: Target) -> str:
     function = Function(module, [POINTER, POINTER, POINTER, I64, I64])
     pool, kernel, frame, units, cycles = function.parameters
-    threads = _word(pool, THREAD_COUNT).load(I64).at_most(cycles / (_WORTH_SHARING_CYCLES // 2))
+    threads = _word(pool, THREAD_COUNT).load(I64).at_most(cycles / (WORTH_SHARING_CYCLES // 2))
     each = (cycles / threads / _PIECE_CYCLES).at_least(1).at_most(_MOST_PIECES_PER_THREAD)
     pieces = (each * threads).at_most(units)
     threads = threads.at_most(pieces)
@@ -132,7 +127,20 @@ def _emit_parallel(module: Module, work: str, target: Target) -> None:
     with function.forever() as finished:
         function.jump_if(_read(_word(pool, _UNFINISHED)).equals(0), finished)
         _pause(function, target)
-    module.export(PARALLEL, function)
+    return module.define(function)
+
+
+def _emit_dispatch(module: Module, parallel: str, target: Target) -> None:
+    """Runs all units of a kernel, in the pool if that pays."""
+    function = Function(module, [POINTER, POINTER, POINTER, I64, I64, POINTER])
+    pool, kernel, frame, units, cycles, clock = function.parameters
+    shared = (cycles > WORTH_SHARING_CYCLES) & (units > 1) & pool.is_set()
+    with timing(clock, target):
+        with function.when(shared):
+            function.call_void(parallel, pool, kernel, frame, units, cycles)
+        with function.when(~shared):
+            function.call_void(kernel.name, frame, units.like(0), units)
+    module.export(DISPATCH, function)
 
 
 def _emit_serve(module: Module, work: str, target: Target) -> None:

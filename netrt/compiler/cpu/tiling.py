@@ -16,6 +16,7 @@ from netrt.compiler.passes.simplify import simplify
 __all__: list[str] = []
 
 _MOST_TILE_ROWS = 12
+_MOST_SYMBOLIC_TILE_ROWS = 6  # there is code for each lower height too
 _TYPICAL_EXTENT = 192  # stands in for a symbolic one when tiles are compared
 
 
@@ -67,7 +68,7 @@ def tile_rows(target: Target, vectors: int, rows: Extent) -> int:
     """The height of tiles that are `vectors` wide: as even as fits the registers."""
     most = min(_MOST_TILE_ROWS, (target.vector_registers - vectors - 1) // vectors)
     if isinstance(rows, Polynomial):
-        return most
+        return min(most, _MOST_SYMBOLIC_TILE_ROWS)
     return math.ceil(rows / math.ceil(rows / most))
 
 

@@ -3,11 +3,13 @@
 All are within a few units in the last place, and keep NaN and infinity.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from netrt.compiler.cpu.assembly import Value
 
@@ -26,8 +28,8 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    4: _Format(np.int32, 23, 127, 0.693359375, math.log(2) - 0.693359375, 7, 4),
-    8: _Format(np.int64, 52, 1023, 6.93147180369123816490e-01, 1.90821492927058770002e-10, 13, 10),
+    4: _Format(np.int32, 23, 127, 0.693359375, math.log(2) - 0.693359375, 6, 4),
+    8: _Format(np.int64, 52, 1023, 6.93147180369123816490e-01, 1.90821492927058770002e-10, 12, 10),
 }
 
 
@@ -93,11 +95,19 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     shifted = x.multiply_add(1 / math.log(2), shifter)
     n = shifted - shifter
     r = n.multiply_add(-form.ln2_low, n.multiply_add(-form.ln2_high, x))
-    taylor = [1 / math.factorial(k) for k in range(2, form.exp_degree + 1)]
     exponent = shifted.convert("bitcast", form.integer) - x.like(shifter).convert(
         "bitcast", form.integer
     )
-    return exponent, (r * r).multiply_add(_polynomial(r, taylor), r)
+    return exponent, (r * r).multiply_add(_polynomial(r, _exp_coefficients(form.exp_degree)), r)
+
+
+@functools.cache
+def _exp_coefficients(degree: int) -> list[float]:
+    """Of P in exp(r) = 1 + r + r**2 P(r). Truncating in Chebyshev's basis saves Taylor a term."""
+    reach = math.log(2) / 2
+    taylor = Polynomial([1 / math.factorial(k) for k in range(2, degree + 6)])
+    economised = taylor.convert(domain=[-reach, reach], kind=Chebyshev).truncate(degree - 1)
+    return [float(x) for x in economised.convert(kind=Polynomial).coef]
 
 
 def _power_of_two(exponent: Value, like: Value) -> Value:

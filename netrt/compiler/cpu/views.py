@@ -20,6 +20,7 @@ class Buffer:
     size: Extent
     dtype: DType
     source: Any = None  # an input's index, a constant's bytes or a scalar's value
+    carried_rows: tuple[Extent, Extent] | None = None  # a carry's first axis: extent and stride
 
     @property
     def in_memory(self) -> bool:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from netrt.compiler.ir import Graph
+from netrt.compiler.passes.fission import cut_loops
 from netrt.compiler.passes.loops import (
     hoist_products,
     shorten_histories,
     sink_products,
+    sink_reductions,
     sink_sums,
 )
 from netrt.compiler.passes.products import expand_thin_products, merge_products
@@ -18,10 +20,12 @@ Pass = Callable[[Graph], Graph]
 
 PASSES: list[Pass] = [
     simplify,
+    cut_loops,
     hoist_products,
     sink_sums,
     sink_products,
     expand_thin_products,
+    sink_reductions,
     merge_products,
     shorten_histories,
 ]

@@ -40,7 +40,7 @@ def hoist_products(graph: Graph) -> Graph:
         if not node.scope:
             return None
         ahead = known_ahead(node)  # asked of every node in order, so that it never recurses far
-        if not _is_weight_product(node):
+        if not is_weight_product(node) or _is_recomputed(node):
             return None
         if ahead:
             return build.row(_for_all_steps(node, node.scope), node.scope)
@@ -74,6 +74,26 @@ def sink_sums(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
+def sink_reductions(graph: Graph) -> Graph:
+    """Sum over the steps first, and over other axes after the loop.
+
+    Adding up a whole array fuses with whatever makes it, and keeps the batch rows apart.
+    """
+    stacks = {(node.loop, node.inputs[1]) for node in walk(graph) if node.op == "stack"}
+
+    def rule(original: Node, node: Node) -> Node | None:
+        if node.op != "total" or node.inputs[1].op != "sum":
+            return None
+        run, terms = node.inputs[0], node.inputs[1].inputs[0]
+        axes = [axis for axis, extent in enumerate(node.shape) if extent == 1]
+        if (node.loop, without_reshapes(original.inputs[1].inputs[0])) not in stacks:
+            return build.reduce("sum", build.total(run, terms), axes)
+        everything = build.reduce("sum", build.stack(run, terms), [0, *(i + 1 for i in axes)])
+        return build.reshape(everything, node.shape)
+
+    return simplify(replace(graph, rule))
+
+
 def sink_products(graph: Graph) -> Graph:
     """Multiply by a weight after the loop, where no later step needs the result."""
     needed = {
@@ -88,7 +108,7 @@ def sink_products(graph: Graph) -> Graph:
         if node.op != "stack" or original.inputs[1] in needed:
             return None
         run, x = node.inputs
-        if not _is_weight_product(x):
+        if not is_weight_product(x):
             return None
         rows = _steps_as_rows(build.stack(run, x.inputs[0]))
         return build.reshape(build.matmul(rows, x.inputs[1]), node.shape)
@@ -114,9 +134,22 @@ def shorten_histories(graph: Graph) -> Graph:
     return simplify(replace(graph, rule))
 
 
-def _is_weight_product(node: Node) -> bool:
+def is_weight_product(node: Node) -> bool:
     """A product in a loop of rows and a matrix from outside it."""
     return node.op == "matmul" and len(node.shape) == 2 and node.inputs[1].scope is not node.scope
+
+
+def _is_recomputed(product: Node) -> bool:
+    """Going back over a forward loop's states, a product is repeated rather than kept."""
+    rows = without_reshapes(product.inputs[0])
+    if rows.op == "concat":
+        rows = without_reshapes(rows.inputs[0])
+    if rows.op != "row" or not rows.inputs[1].loop.reverse:
+        return False
+    sequence = rows.inputs[0]
+    while sequence.op in _PLAIN_VIEWS:
+        sequence = sequence.inputs[0]
+    return sequence.op == "history" and not sequence.loop.reverse
 
 
 def _has_product(node: Node) -> bool:
@@ -154,7 +187,7 @@ def _for_all_steps(root: Node, loop: Loop) -> Node:
         elif node.op == "take":
             indices = build.reshape(of(inputs[1]), (loop.steps * inputs[1].size,))
             stacked[node] = build.reshape(build.take(inputs[0], indices), shape)
-        elif _is_weight_product(node):
+        elif is_weight_product(node):
             stacked[node] = build.reshape(
                 build.matmul(_steps_as_rows(of(inputs[0])), inputs[1]), shape
             )

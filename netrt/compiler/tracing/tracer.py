@@ -179,7 +179,7 @@ class Tracer(ComposedSliding):
 
     def require(self, condition: Traced, message: str) -> None:
         # Compiled code only reports that something failed. The interpreter then finds out what.
-        self.failures.append(self._reduce("max", (~condition.astype(bool)).astype(_INT32)).node)
+        self.failures.append(self._reduce("max", ~condition.astype(bool)).astype(_INT32).node)
 
     def assume(self, condition: Traced) -> bool:
         self.require(condition, "an assumption does not hold")

@@ -1,0 +1,93 @@
+"""Compiled code on disk. A file that is damaged, or that others could have written, is not used."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import llvmlite
+
+__all__: list[str] = []
+
+MOST_FILES, MOST_BYTES = 1024, 256 << 20
+_SUFFIX = ".netrt-code"
+
+
+def cached(description: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives. Apart from the compiler itself, it must depend only on `description`."""
+    folder = _folder()
+    if folder is None:
+        return make()
+    key = hashlib.sha256(_compiler_digest() + description.encode())
+    path = folder / f"{key.hexdigest()}{_SUFFIX}"
+
+    def checksum(payload: bytes) -> bytes:
+        return hashlib.sha256(key.digest() + payload).digest()
+
+    with contextlib.suppress(OSError):
+        stored = _read_if_private(path)
+        payload = stored[key.digest_size :]
+        if stored[: key.digest_size] == checksum(payload):
+            with contextlib.suppress(OSError):
+                path.touch()
+            return payload
+    payload = make()
+    with contextlib.suppress(OSError):  # a full or read-only disk only costs time
+        _write(path, checksum(payload) + payload)
+        _evict(folder)
+    return payload
+
+
+def _folder() -> Path | None:
+    chosen = os.environ.get("NETRT_CACHE_DIR")
+    if chosen is not None:
+        return Path(chosen) if chosen else None
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "netrt"
+    except RuntimeError:  # a user without a home
+        return None
+
+
+@functools.cache
+def _compiler_digest() -> bytes:
+    digest = hashlib.sha256(f"{llvmlite.__version__} {sys.version} {object.__basicsize__}".encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def _read_if_private(path: Path) -> bytes:
+    # Without waiting, in case it is a pipe.
+    with os.fdopen(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+        status = os.fstat(file.fileno())
+        private = not hasattr(os, "geteuid") or (
+            status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        )
+        return file.read() if private and stat.S_ISREG(status.st_mode) else b""
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # With the same suffix, so that one left by a crash is evicted in time.
+    descriptor, name = tempfile.mkstemp(_SUFFIX, dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _evict(folder: Path) -> None:
+    """Remove the files that were used longest ago, until the rest is within the bounds."""
+    files = [(path.stat(), path) for path in folder.glob(f"*{_SUFFIX}")]
+    size = 0
+    for count, (status, path) in enumerate(sorted(files, key=lambda file: -file[0].st_mtime)):
+        size += status.st_size
+        if count >= MOST_FILES or size > MOST_BYTES:
+            path.unlink(missing_ok=True)

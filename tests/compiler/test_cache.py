@@ -1,0 +1,78 @@
+import os
+
+import pytest
+
+from netrt.compiler import cache, pipeline
+from tests.compiler.harness import assert_compiles_right
+from tests.compiler.test_targets import cell, inputs
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("NETRT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_a_program_from_the_disk_gives_right_results_at_any_length(folder, monkeypatch):
+    assert_compiles_right(cell, *inputs(4, 3, 9))
+    monkeypatch.setattr(pipeline, "make_program", None)
+    assert_compiles_right(cell, *inputs(7, 3, 9))
+    with pytest.raises(TypeError):
+        assert_compiles_right(cell, *inputs(7, 3, 10))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(path.read_bytes()[:-1]),
+        lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"),
+        lambda path: path.chmod(0o666),
+        lambda path: (path.unlink(), path.mkdir()),
+        lambda path: (path.unlink(), os.mkfifo(path)),
+    ],
+)
+def test_a_damaged_or_exposed_file_is_made_again(folder, damage):
+    cache.cached("key", lambda: b"old")
+    assert cache.cached("key", lambda: b"new") == b"old"
+    damage(*folder.iterdir())
+    assert cache.cached("key", lambda: b"new") == b"new"
+
+
+def test_a_file_under_another_name_is_not_used(folder):
+    cache.cached("first", lambda: b"first")
+    (first,) = folder.iterdir()
+    cache.cached("second", lambda: b"second")
+    (second,) = set(folder.iterdir()) - {first}
+    first.replace(second)
+    assert cache.cached("second", lambda: b"again") == b"again"
+
+
+def test_a_file_of_another_user_is_not_used(folder, monkeypatch):
+    cache.cached("key", lambda: b"old")
+    owner = os.geteuid()
+    monkeypatch.setattr(os, "geteuid", lambda: owner + 1)
+    assert cache.cached("key", lambda: b"new") == b"new"
+
+
+def test_a_folder_that_cannot_be_written_costs_only_time(folder):
+    folder.write_text("a file is in the way")
+    assert cache.cached("key", lambda: b"code") == b"code"
+
+
+def test_the_files_used_longest_ago_go(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_FILES", 2)
+    folder.mkdir()
+    (folder / "notes.txt").write_text("not the cache's")
+    for key in "abc":
+        for path in folder.iterdir():
+            os.utime(path, (0, path.stat().st_mtime - 10))
+        cache.cached(key, lambda: b"old")
+    assert len(list(folder.iterdir())) == 3
+    assert [cache.cached(key, lambda: b"new") for key in "cba"] == [b"old", b"old", b"new"]
+    assert (folder / "notes.txt").exists()
+
+
+def test_an_empty_setting_turns_the_cache_off(monkeypatch):
+    monkeypatch.setenv("NETRT_CACHE_DIR", "")
+    assert [cache.cached("key", lambda code=code: code) for code in (b"1", b"2")] == [b"1", b"2"]

@@ -1,0 +1,151 @@
+"""What the tracer and the passes are meant to achieve. Other files test that results stay right."""
+
+import numpy as np
+import pytest
+
+from netrt.compiler import build
+from netrt.compiler.extents import divide, surely_at_least, symbol
+from netrt.compiler.ir import fingerprint, walk
+from netrt.compiler.passes import PASSES
+from netrt.compiler.printer import format_graph
+from netrt.compiler.verifier import InvalidGraph, verify
+from netrt.devices.arrays import Step
+from tests.compiler.harness import assert_compiles_right, normal, traced
+
+X, H, W = normal(5, 3, 4), normal(3, 4), normal(4, 4)
+
+
+def loop(step, results=lambda scan: [x for part in scan for x in part]):
+    def function(xp, x, h, w):
+        def body(t, carried, rows):
+            return step(xp, rows[0], carried[0], w)
+
+        return results(xp.scan(body, x.shape[0], [h], [x]))
+
+    return function
+
+
+def optimized(function):
+    assert_compiles_right(function, X, H, W)
+    graph, _ = traced(function, X, H, W)
+    for each in PASSES:
+        graph = each(graph)
+    return walk(graph)
+
+
+def products(nodes):
+    """How many are inside the loop, and how many outside."""
+    inside = [node.scope is not None for node in nodes if node.op == "matmul"]
+    return inside.count(True), inside.count(False)
+
+
+def test_invariant_work_is_outside_the_loop():
+    nodes = optimized(loop(lambda xp, x, h, w: Step([h * xp.exp(w[0]) + x])))
+    assert [node.scope for node in nodes if node.op == "exp"] == [None]
+
+
+def test_a_projection_of_the_input_is_one_product_before_the_loop():
+    assert products(optimized(loop(lambda xp, x, h, w: Step([xp.tanh(x) @ w + h])))) == (0, 1)
+
+
+def test_so_is_the_input_part_of_a_joined_projection():
+    def step(xp, x, h, w):
+        return Step([xp.concatenate([x, h], 1) @ xp.concatenate([w, w.T])])
+
+    assert products(optimized(loop(step))) == (1, 1)
+
+
+def test_a_sum_of_products_is_one_product_after_the_loop():
+    step = loop(lambda xp, x, h, w: Step([xp.tanh(h + x)], summed=[h.T @ x + x.T @ (h * h)]))
+    assert products(optimized(step)) == (0, 2)
+
+
+def test_a_projection_that_no_step_needs_is_one_product_after_the_loop():
+    step = loop(lambda xp, x, h, w: Step([xp.tanh(h + x)], stacked=[h @ w]))
+    assert products(optimized(step)) == (0, 1)
+
+
+def test_products_of_one_operand_are_merged():
+    step = loop(lambda xp, x, h, w: Step([xp.tanh(h @ w) * (h @ w.T) + x]))
+    assert products(optimized(step)) == (1, 0)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_stacked_layers_become_loops_of_their_own(reverse):
+    def function(xp, x, h, w):
+        def step(t, carried, rows):
+            layers = [rows[0]]
+            for number, state in enumerate(carried, 1):
+                layers.append(xp.tanh(layers[-1] @ w + state @ w.T / number))
+            return Step(layers[1:], [layers[1] * layers[3]], [carried[0].T @ layers[2]])
+
+        return [y for part in xp.scan(step, x.shape[0], [h, -h, h * h], [x], reverse) for y in part]
+
+    nodes = optimized(function)
+    assert [node.op for node in nodes].count("loop") == 3
+    assert products(nodes) == (3, 4)
+
+
+def test_no_history_is_kept_for_a_last_state():
+    step = loop(lambda xp, x, h, w: Step([h + x]), lambda scan: [scan.carried[0][-1]])
+    assert {"history", "final"} & {node.op for node in optimized(step)} == {"final"}
+
+
+def test_only_the_steps_stay_symbolic_with_what_depends_on_them():
+    def function(xp, x, h, labels):
+        history = xp.scan(lambda t, c, r: Step([c[0] + r[0]]), x.shape[0], [h], [x]).carried[0]
+        return [history[1:].reshape((-1, 4)) * labels[:, None]]
+
+    # The steps equal the width here, which must not tie them together.
+    _, signature = traced(function, normal(4, 3, 4), H, normal(12))
+    steps = signature.shapes[0][0]
+    assert signature.shapes == [(steps, 3, 4), (3, 4), (3 * steps,)]
+    assert signature.match([normal(9, 3, 4), H, normal(27)]) == {str(steps): 9}
+    assert signature.match([normal(9, 3, 4), H, normal(12)]) is None
+    assert signature.match([normal(1, 3, 4), H, normal(3)]) is None
+
+
+def test_a_branch_on_an_extent_is_guarded():
+    _, signature = traced(lambda xp, x: [x * 2 if x.shape[0] > 5 else x], normal(7), symbolic=True)
+    assert [signature.match([normal(n)]) is not None for n in (5, 6, 90)] == [False, True, True]
+
+
+def test_an_extent_that_is_used_as_a_number_is_pinned():
+    _, signature = traced(lambda xp, x: [x * (1.0 / x.shape[0])], normal(7, 3), symbolic=True)
+    assert [signature.match([normal(*s)]) is not None for s in ((7, 9), (8, 3))] == [True, False]
+
+
+def test_extents_divide_and_compare():
+    a, b = symbol("a"), symbol("b")
+    assert divide((a + 1) * (4 * b + 2), 2 * b + 1) == 2 * a + 2
+    assert divide(a * b + 1, a) is None
+    assert surely_at_least(a * b, a + b)
+    assert not surely_at_least(a, 3)
+
+
+def test_fingerprints_tell_graphs_apart():
+    def of(scale, reverse=False):
+        def function(xp, x, h):
+            return xp.scan(
+                lambda t, c, r: Step([c[0] * scale]), x.shape[0], [h], [], reverse
+            ).carried
+
+        return fingerprint(traced(function, X, H)[0])
+
+    assert of(2.0) == of(2.0)
+    assert len({of(2.0), of(3.0), of(0.0), of(-0.0), of(2.0, reverse=True)}) == 5
+
+
+def test_the_printer_shows_a_loop_as_a_block():
+    graph, _ = traced(loop(lambda xp, x, h, w: Step([xp.tanh(h)], [h * x])), X, H, W)
+    lines = format_graph(graph).splitlines()
+    indented = [line.split(" = ")[-1].split()[0] for line in lines if line.startswith("    ")]
+    assert sorted(indented) == ["carry", "mul", "next", "row", "tanh"]
+
+
+def test_the_verifier_refuses_a_wrong_graph():
+    a, b = (build.input_(i, shape, np.dtype("f4")) for i, shape in enumerate([(2, 3), (3, 2)]))
+    wrong = [build.elementwise("add", a, b), build.reshape(a, (5,)), build.matmul(a, a)]
+    for node in [*wrong, build.slice_along(a, 1, 2, 2), build.concat([a, b], 0)]:
+        with pytest.raises(InvalidGraph):
+            verify((node,))
