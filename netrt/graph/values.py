@@ -128,8 +128,8 @@ def _as_blob(x: Operand, like: Value) -> BlobReference:
         return x._blob
     if isinstance(x, numbers.Real):
         name = net.NextBlob(f"{like._prefix}number")
-        # ConstantFill would make float32 of float16.
-        net.Clip(net.ZerosLike(like._blob, name + "_zeros"), name, min=float(x), max=float(x))
+        # ConstantFill would make float32 of float16, and Caffe2 has no ZerosLike for the CPU.
+        net.Clip(net.StopGradient(like._blob, name + "_like"), name, min=float(x), max=float(x))
         return name
     if isinstance(x, np.ndarray):
         return net.Const(x, net.NextBlob(f"{like._prefix}array"))

@@ -68,6 +68,12 @@ def test_arithmetic_and_functions(expression, reference):
     run.check_gradients()
 
 
+def test_numbers_take_the_type_of_float16():
+    feeds = {"x": X.astype(np.float16)}
+    run = Run(lambda model: scan(model, lambda x: 1 - x / 2, "x", []), feeds, dtype=np.float16)
+    assert_all_close([*run.outputs, run.gradients["x"]], [1 - feeds["x"] / 2, run.seeds[0] / -2])
+
+
 def test_stop_gradient():
     run = Run(lambda model: scan(model, lambda x: x * functions.stop_gradient(x), "x", []), FEEDS)
     assert_all_close([run.gradients["x"]], [run.seeds[0] * X])

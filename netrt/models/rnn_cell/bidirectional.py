@@ -49,7 +49,7 @@ class Bidirectional:
             count = len(self.forward_cell.get_state_names())
             initial = [initial_states[:count], initial_states[count:]]
         prefix = self.forward_cell.scope("bidirectional/")
-        backwards = options | {"go_backwards": True}
+        backwards: dict[str, Any] = options | {"go_backwards": True}
         if chosen.resets is not None:
             valid, _ = valid_steps(net, scoped_blob(inputs), seq_lengths, chosen.mask, prefix)
             ends = net.NextScopedBlob(f"{prefix}segment_ends")

@@ -61,7 +61,10 @@ class Step:
         first = slices[0][0]
         # An initial state may lack the axes of time and batch: add zeros of shape [1, N, 1].
         rows = net.ReduceBackSum(first, first + "_rows")
-        zeros = net.ZerosLike(net.ExpandDims(rows, rows + "_3d", dims=[2]), first + "_zeros")
+        rows = net.ExpandDims(net.StopGradient(rows, rows + "_frozen"), rows + "_3d", dims=[2])
+        # This masks everything. Unlike ConstantFill it keeps float16, and unlike ZerosLike it runs
+        # on Caffe2's CPU.
+        zeros = net.SequenceMask(rows, first + "_zeros", mode="upperdiag", axis=0, fill_val=0.0)
         states = [
             net.Add([initial, zeros], _at(net, 0, state))
             for initial, state in zip(initial_states, self.before, strict=True)
