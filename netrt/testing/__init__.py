@@ -1,6 +1,6 @@
-"""Checks for operators and nets: `gradient_checker`, and `hypothesis_test_util`.
+"""Checks for operators and nets: `gradient_checker`, `hypothesis_test_util` and `laws`.
 
-Only the second needs hypothesis, which the extra `testing` installs.
+The last two need hypothesis, which the extra `testing` installs.
 """
 
 __all__: list[str] = []

@@ -1,6 +1,6 @@
 """A net and its inputs, run again and again out of everyone else's sight."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +11,11 @@ from netrt.core import GradientSlice, Net
 from netrt.errors import Error
 from netrt.graph.gradients import backward_pass
 from netrt.graph.rewrite import all_operators, blobs_read, free_blobs
-from netrt.operators.registry import OPERATORS, find_operator
+from netrt.operators.registry import OPERATORS
 from netrt.proto import DeviceOption, NetDef, OperatorDef
-from netrt.runtime.workspace import CreatedNet, JitMode, Workspace
+from netrt.runtime.executor import JitMode
+from netrt.runtime.inference import infer
+from netrt.runtime.workspace import CreatedNet, Workspace
 
 __all__: list[str] = []
 
@@ -106,17 +108,14 @@ class Trial:
         return {name: self._dense(name, blobs[name]) for name in inputs if blobs.get(name)}
 
     def check_inference(self) -> None:
-        """Check that tracing, which sees no values, finds the outputs' shapes and types."""
-        for op in all_operators(self._net.op):
-            if not find_operator(op.type).traceable:
-                raise AssertionError(f"{op.type} is not traceable, so its shapes are not inferred")
+        """Check that inference, which computes nothing, finds the outputs' shapes and types."""
         names = list(self._net.op[-1].output)
-        traced = Trial(self._net, {}, Workspace(self._home, jit="all")).run(names)
-        real = Trial(self._net, {}, Workspace(self._home, jit="never")).run(names)
-        for name, *pair in zip(names, traced, real, strict=True):
-            inferred, actual = (f"{x.dtype}{list(x.shape)}" for x in pair)
-            if inferred != actual:
-                raise AssertionError(f"output {name!r} is {actual}, but inferred as {inferred}")
+        self.run([])
+        given = arrays(self._home, free_blobs(self._net.op))
+        found = checked_inference(self._net, given, self._scratch)
+        for name in arrays(self._scratch, names):
+            if name not in found:
+                raise AssertionError(f"the shape of the output {name!r} is not inferred")
 
     def listing(self) -> str:
         return "\n".join(
@@ -142,6 +141,22 @@ class Trial:
             if name in op.output or name in blobs_read(op):
                 return (op if op.HasField("device_option") else self._net).device_option
         return self._net.device_option
+
+
+def arrays(workspace: Workspace, names: Iterable[str]) -> dict[str, NDArray[Any]]:
+    """Those of the blobs that exist and are not opaque."""
+    values = {name: workspace.fetch(name) for name in names if name in workspace}
+    return {name: np.asarray(value) for name, value in values.items() if not isinstance(value, str)}
+
+
+def checked_inference(net: NetDef, given: Mapping[str, Any], real: Workspace) -> list[str]:
+    """The blobs whose shapes and types are inferred, having compared those with a real run's."""
+    found = infer([net], given)
+    for name, value in arrays(real, found).items():
+        actual, inferred = (f"{x.dtype}{list(x.shape)}" for x in (value, found[name]))
+        if actual != inferred:
+            raise AssertionError(f"the blob {name!r} is {actual}, but inferred as {inferred}")
+    return list(found)
 
 
 def densify(

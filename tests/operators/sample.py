@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netrt.formats.arguments import make_argument
+from netrt.graph.gradients import backward_pass
 from netrt.operators.backward import Backward
 from netrt.operators.registry import find_operator
 from netrt.proto import OperatorDef
@@ -37,6 +38,26 @@ class Sample(laws.Case):
         backward = Backward(self.op, given)
         find_operator(self.op.type).gradient(backward)
         return backward
+
+    def operators(self):
+        """Its own, and those of its gradient."""
+        return [self.op, *(self.backward().emitted if self.wrt else ())]
+
+
+@dataclass(frozen=True)
+class NetSample(laws.Case):
+    """For the operators that cannot stand alone: a small net, with its inputs by name."""
+
+    title: str = ""
+
+    def __str__(self):
+        return self.title
+
+    def operators(self):
+        """Its own, and those of its gradient."""
+        net = self.op.Proto()
+        backward, _ = backward_pass(net.op, net.external_output if self.wrt else [])
+        return [*net.op, *backward]
 
 
 def define(op_type, inputs, outputs=1, **arguments):

@@ -5,6 +5,7 @@ import pytest
 from netrt.operators.registry import OPERATORS, find_operator
 from netrt.testing import laws
 from tests.compiler.harness import examples
+from tests.operators.sample import Sample
 from tests.operators.table import OPERATOR_TABLE, SAMPLES
 
 
@@ -23,15 +24,15 @@ def built_in():
 
 def test_every_operator_is_in_the_table():
     """An operator that a sample's gradient rule emits counts through that sample."""
-    ops = [sample.op for sample in SAMPLES]
-    ops += [op for sample in SAMPLES if sample.wrt for op in sample.backward().emitted]
+    ops = [op for sample in SAMPLES for op in sample.operators()]
     assert {"LSTMUnit", "RecurrentNetwork"} <= built_in()
     assert sorted(built_in() - {op.type for op in ops}) == []
 
 
 def test_every_gradient_rule_that_emits_has_a_sample():
-    checked = {sample.op.type for sample in SAMPLES if sample.wrt}
-    for sample in SAMPLES:
+    singles = [sample for sample in SAMPLES if isinstance(sample, Sample)]
+    checked = {sample.op.type for sample in singles if sample.wrt}
+    for sample in singles:
         if find_operator(sample.op.type).gradient and sample.op.type not in checked:
             assert not any(sample.backward().input_gradients), sample
 

@@ -152,7 +152,7 @@ def test_device_check_compares_two_runs_on_one_device(later):
 
 def test_inference_check_fails_for_an_untraceable_operator():
     op = CreateOperator("TestHalt", "x", "y")
-    with fails("TestHalt is not traceable"):
+    with fails("the output 'y' is not inferred"):
         check.assertReferenceChecks(CPU, op, [X], lambda x: [x], ensure_outputs_are_inferred=True)
 
 

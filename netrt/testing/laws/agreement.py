@@ -1,16 +1,15 @@
 """Laws 6 and 7: all ways to compute a result agree."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from netrt.graph.rewrite import all_operators
 from netrt.operators.registry import find_operator
-from netrt.runtime.inference import Described, infer
+from netrt.runtime.inference import Described
 from netrt.testing.laws.cases import Blobs, Stream
 from netrt.testing.laws.engines import Engine
-from netrt.testing.laws.experiment import Experiment, Outcome, arrays
+from netrt.testing.laws.experiment import Experiment, Outcome
 from netrt.testing.laws.unrolling import unrolled
+from netrt.testing.trial import checked_inference
 
 __all__: list[str] = []
 
@@ -37,17 +36,12 @@ def shapes_and_devices_agree(experiment: Experiment) -> None:
             raise AssertionError(f"it compiles, but the shape of {unknown[0]!r} is not inferred")
 
 
-def _check_inference(experiment: Experiment) -> Collection[str]:
+def _check_inference(experiment: Experiment) -> list[str]:
     """Infer from the inputs' shapes, then from their values. Returns the blobs found that way."""
     net, feeds = experiment.training.net, experiment.seeded(experiment.inputs(np.float32))
     real = experiment.interpreter.run(net, feeds).left
-    for given in {name: Described(x.shape, x.dtype) for name, x in feeds.items()}, feeds:
-        found = infer([net], given)
-        for name, value in arrays(real, [name for name in found if name not in feeds]).items():
-            actual, inferred = (f"{x.dtype}{list(x.shape)}" for x in (value, found[name]))
-            if actual != inferred:
-                raise AssertionError(f"the blob {name!r} is {actual}, but inferred as {inferred}")
-    return found
+    checked_inference(net, {name: Described(x.shape, x.dtype) for name, x in feeds.items()}, real)
+    return checked_inference(net, feeds, real)
 
 
 def loops_equal_their_steps(experiment: Experiment) -> None:

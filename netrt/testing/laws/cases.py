@@ -93,14 +93,13 @@ class Case:
             raise Error(f"{title}: expected a value for each of {names}, got {len(values)}")
         outputs = list(net.external_output or net.op[-1].output)
 
-        def chosen(kind: str, blobs: list[str], indices: Sequence[int] | None) -> list[str] | None:
-            if indices is None:
-                return None
-            return pick(kind, blobs, indices) if len(indices) else []
-
-        wrt = chosen("input", names, self.wrt)
-        if wrt is None and all(find_operator(op.type).gradient in _NO_RULES for op in net.op):
+        wrt, through = None, None
+        if self.wrt is not None:
+            wrt = pick("input", names, self.wrt) if len(self.wrt) else []
+        elif all(find_operator(op.type).gradient in _NO_RULES for op in net.op):
             wrt = []
+        if self.through is not None and wrt != []:
+            through = pick("output", outputs, self.through)
         return Subject(
             title,
             net,
@@ -108,7 +107,7 @@ class Case:
             outputs,
             lambda blobs: self.reference(*(blobs[name] for name in names)),
             wrt,
-            chosen("output", outputs, self.through),
+            through,
             self.result_type,
             self.statistics,
         )
@@ -150,7 +149,7 @@ class CellCase:
             given[lengths] = self.lengths
 
         model = ModelHelper("case")
-        run = getattr(self.cell, "apply_over_sequence", self.cell)
+        run: Any = getattr(self.cell, "apply_over_sequence", self.cell)
         options = {**self.options, **{name: name for name in sequences}}
         with EmptyNameScope():
             output, results = run(model, "x", lengths, list(states), **options)

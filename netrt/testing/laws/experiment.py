@@ -18,7 +18,7 @@ from netrt.runtime.workspace import Workspace
 from netrt.testing.comparison import Tolerance
 from netrt.testing.laws.cases import Blobs, Subject
 from netrt.testing.laws.engines import Engine
-from netrt.testing.trial import densify
+from netrt.testing.trial import arrays, densify
 
 __all__: list[str] = []
 
@@ -63,10 +63,13 @@ class Experiment:
 
         self._convertible = [name for name, x in subject.inputs.items() if x.dtype == np.float64]
         self.wrt = self._convertible if subject.wrt is None else subject.wrt
-        for name in self.wrt:
+        floats = [name for name, x in subject.inputs.items() if x.dtype.kind == "f"]
+        for name in self.wrt or (floats if subject.wrt is None else []):
             if name not in self._convertible:
-                dtype = subject.inputs[name].dtype
-                raise Error(f"{subject.title}: expected {name!r} of wrt as float64, got {dtype}")
+                raise Error(
+                    f"{subject.title}: expected {name!r} as float64, to check its gradient; "
+                    f"got {subject.inputs[name].dtype}"
+                )
 
     @cached_property
     def engines(self) -> list[Engine]:
@@ -177,12 +180,6 @@ def check_type(what: str, actual: NDArray[Any], expected: DTypeLike) -> None:
 def check_equal(what: str, actual: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
     for name, value in actual.items():
         Tolerance(0, 0).check(f"{name}, {what}", value, expected[name])
-
-
-def arrays(workspace: Workspace, names: Sequence[str]) -> Blobs:
-    """Those of the blobs that exist and are not opaque."""
-    values = {name: workspace.fetch(name) for name in names if name in workspace}
-    return {name: np.asarray(value) for name, value in values.items() if not isinstance(value, str)}
 
 
 def seed_of(output: str) -> str:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from netrt.errors import Error
 from netrt.testing.laws.cases import Blobs
 from netrt.testing.laws.engines import Engine
-from netrt.testing.laws.experiment import Experiment, arrays, check_equal
+from netrt.testing.laws.experiment import Experiment, check_equal
+from netrt.testing.trial import arrays
 
 __all__: list[str] = []
 

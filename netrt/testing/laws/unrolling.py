@@ -41,7 +41,8 @@ class _Unroller:
 
     def add_loop(self, op: OperatorDef) -> None:
         loop: Loop = read_arguments(op)["loop"]
-        steps, batch, *_ = (*self._finished.fetch(op.input[0]).shape, 1)
+        shape = self._finished.fetch(op.input[0]).shape
+        steps, batch = shape[0], shape[1] if len(shape) > 1 else 1
         self._rows, self._zeros = {}, {}
         for state, index in loop.initial_ids.items():
             self._add_buffer(state, *self._initial_rows(op.input[index], batch))
