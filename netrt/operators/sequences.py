@@ -17,7 +17,7 @@ from netrt.operators.shapes import canonical_axis
 __all__: list[str] = []
 
 
-@operator("ReversePackedSegs")
+@operator("ReversePackedSegs", causal=False)
 def reverse_packed_segments(xp: Arrays, x: Array, lengths: Array) -> Array:
     """X, of shape [T, N, ...], with each sequence reversed within its length."""
     if x.ndim < 2:
