@@ -193,17 +193,3 @@ def valid_steps(
     outputs = [net.NextScopedBlob(prefix + name) for name in ("valid_steps", "valid_lengths")]
     valid, ends = net.ValidSteps(inputs, outputs, sequence_lengths=lengths is not None)
     return valid, ends
-
-
-def without_padding(
-    net: Net, sequence: BlobReference, lengths: BlobReference, name: str
-) -> BlobReference:
-    """`[T, N, D]` with zeros from each row's length on, from operators that Caffe2 has."""
-    flat, shape, by_row, masked, result = (
-        net.NextScopedBlob(name + suffix) for suffix in ("_3d", "_shape", "_by_row", "_masked", "")
-    )
-    net.Reshape(sequence, [flat, shape], shape=[0, 0, -1])
-    net.Transpose(flat, by_row, axes=[1, 0, 2])
-    net.SequenceMask([by_row, lengths], masked, mode="sequence", repeat_from_axis=2, fill_val=0.0)
-    net.Transpose(masked, result, axes=[1, 0, 2])
-    return result

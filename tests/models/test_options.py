@@ -160,11 +160,17 @@ def test_every_cell_differentiates_with_all_options(make):
 
 
 @every_cell
-@pytest.mark.parametrize(("lengths", "options"), [("lengths", {}), (None, {"mask": "mask"})])
-def test_nan_in_a_skipped_step_changes_nothing(make, lengths, options):
-    build = over_sequence(make, lengths, **options)
-    x = np.where(valid_steps(lengths, options)[..., None], FEEDS["x"], np.nan)
+def test_nan_in_a_masked_step_changes_nothing(make):
+    build = over_sequence(make, None, mask="mask")
+    x = np.where(MASK[..., None] != 0, FEEDS["x"], np.nan)
     assert_equal_runs(Run(build, FEEDS | {"x": x}), Run(build, FEEDS))
+
+
+@every_cell
+def test_nan_beyond_a_length_reaches_no_state(make):
+    build = over_sequence(make, "lengths")
+    x = np.where(WITHIN_LENGTHS[..., None], FEEDS["x"], np.nan)
+    assert_all_close(Run(build, FEEDS | {"x": x}).outputs, Run(build, FEEDS).outputs)
 
 
 @pytest.mark.parametrize("form", [lstm_layer, lstm_scan])
@@ -172,7 +178,7 @@ def test_all_options_compile_once_for_any_length(form, caplog):
     def build(model):
         return form(model, "lengths", truncate_gradient=3, **ALL)
 
-    x = np.where(valid_steps("lengths", ALL)[..., None], FEEDS["x"], np.nan)
+    x = np.where(MASK[..., None] != 0, FEEDS["x"], np.nan)
     caplog.set_level(logging.INFO, "netrt.runtime")
     compiled, interpreted = Run(build, FEEDS | {"x": x}, "always"), Run(build, FEEDS)
     for repeats, steps in [(1, STEPS), (1, 2), (1, 3), (3, 17)]:

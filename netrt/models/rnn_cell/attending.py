@@ -75,9 +75,6 @@ class AttentionCell(RNNCell):
     def get_output_dim(self) -> int:
         return self.decoder_state_dim + self.encoder_output_dim
 
-    def _skips_padding(self) -> bool:
-        return self.decoder_cell._skips_padding()
-
     def get_attention_weights(self) -> BlobReference:
         """The weights `[N, S, 1]` of the step that was added last."""
         if self._weights is None:

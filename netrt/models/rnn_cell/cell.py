@@ -9,7 +9,7 @@ from netrt.graph.blobs import Blob, BlobReference, scoped_blob, scoped_blobs
 from netrt.graph.scope import NameScope
 from netrt.models import brew
 from netrt.models.model_helper import ModelHelper
-from netrt.models.options import Options, Traversal, without_padding
+from netrt.models.options import Options, Traversal
 from netrt.models.rnn_cell.states import StateInitializer
 from netrt.models.rnn_cell.step import Step
 
@@ -84,11 +84,7 @@ class RNNCell:
         initial = self._one_per_state(initial_states, "initial states")
         lengths, sequence = optional_blob(seq_lengths), scoped_blob(inputs)
         traversal = Traversal(model.net, sequence, lengths, chosen, self.name)
-        sequence = traversal.arrange(sequence)
-        if lengths is not None and self._skips_padding() and not self.forward_only:
-            # The states are safe from NaN in the padding, but the weights' gradients are not.
-            sequence = without_padding(model.net, sequence, lengths, self.scope("unpadded_input"))
-        prepared = scoped_blob(self.prepare_input(model, sequence))
+        prepared = scoped_blob(self.prepare_input(model, traversal.arrange(sequence)))
         if outputs_with_grads is None:
             outputs_with_grads = [2 * self.get_output_state_index()]
         start = traversal.start(initial, model.param_init_net)
@@ -184,10 +180,6 @@ class RNNCell:
         return state_outputs[2 * self.get_output_state_index()]
 
     # Machinery
-
-    def _skips_padding(self) -> bool:
-        """Whether the cell's inputs are floats that it ignores from each row's length on."""
-        return False
 
     def _create_initial_states(self, model: ModelHelper) -> list[BlobReference]:
         if self.initializer is None:

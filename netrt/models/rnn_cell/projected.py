@@ -54,9 +54,6 @@ class ProjectedCell(RNNCell):
     def get_output_dim(self) -> int:
         return self.hidden_size
 
-    def _skips_padding(self) -> bool:
-        return True
-
     def get_input_params(self) -> dict[str, Any]:
         """The names of the input projection's "weights" and "biases"."""
         return self._params_of("i2h")

@@ -77,9 +77,6 @@ class MultiRNNCell(RNNCell):
     def get_output_dim(self) -> int:
         return self.cells[-1].get_output_dim()
 
-    def _skips_padding(self) -> bool:
-        return self.cells[0]._skips_padding()
-
     def prepare_input(self, model: ModelHelper, input_blob: Blob) -> BlobReference:
         inputs = scoped_blob(input_blob)
         with NameScope(self.name or ""):

@@ -29,9 +29,6 @@ class WrapperCell(RNNCell):
     def get_output_dim(self) -> int:
         return self.internal_cell.get_output_dim()
 
-    def _skips_padding(self) -> bool:
-        return self.internal_cell._skips_padding()
-
     def prepare_input(self, model: ModelHelper, input_blob: Blob) -> Blob:
         return self.internal_cell.prepare_input(model, input_blob)
 
