@@ -137,7 +137,9 @@ class Compilable:
             _LOG.info("compiled %s", variant.name)
             self._variants = [*self._variants[1 - _MOST_VARIANTS :], variant]
             self._runners = {}  # some may hold a variant that was just dropped
-            return variant.runner(values)
+            runner = variant.runner(values)
+            assert runner, "code must accept the inputs that it was traced with"
+            return runner
         at = self.calls.index(call)
         Interpreted(self.calls[: at + 1]).run(
             BlobStore(blobs), key
