@@ -30,9 +30,8 @@ def test_every_operator_is_in_the_table():
 
 
 def test_every_gradient_rule_that_emits_has_a_sample():
-    singles = [sample for sample in SAMPLES if isinstance(sample, Sample)]
-    checked = {sample.op.type for sample in singles if sample.wrt}
-    for sample in singles:
+    checked = {op.type for sample in SAMPLES if sample.wrt for op in sample._subject().net.op}
+    for sample in (sample for sample in SAMPLES if isinstance(sample, Sample)):
         if find_operator(sample.op.type).gradient and sample.op.type not in checked:
             assert not any(sample.backward().input_gradients), sample
 

@@ -1,5 +1,7 @@
 """Each law fails on what breaks it, and the others stay silent."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 from hypothesis import strategies as st
@@ -139,19 +141,26 @@ def test_a_cell_that_tells_the_time_does_not_equal_its_chunks():
     assert "in chunks of 2 and 2 steps" in found[7]
 
 
-def test_a_loop_that_does_not_equal_its_unrolled_net():
-    """With a gradient stopped in it, finite differences have no say."""
+@pytest.mark.parametrize(
+    ("stopper", "factor", "expected"), [("LawHalvesOpenly", 2, [7]), ("StopGradient", 1, [2, 7])]
+)
+def test_a_loop_that_does_not_equal_its_unrolled_net(stopper, factor, expected):
+    """Finite differences can allow for a gradient that stops, but not for one that shrinks."""
     net, step = core.Net("net"), core.Net("step")
-    step.Add([step.StopGradient("h_prev", "frozen"), step.Scale("x_t", scale=2.0)], "h")
+    step.Add([getattr(step, stopper)("h_prev", "stopped"), step.Scale("x_t", scale=2.0)], "h")
     y, _ = recurrent.recurrent_net(net, step, [("x_t", "x")], [("h_prev", "h0")], {"h_prev": "h"})
     net.AddExternalOutput(y)
-    case = laws.Case(net, {"x": X, "h0": W[:1]}, lambda x, h0: h0 + 2 * x.cumsum(0))
+
+    def reference(x, h0):
+        return np.array([*accumulate(2 * x, lambda h, y: factor * h + y, initial=h0[0])][1:])
+
+    case = laws.Case(net, {"x": X, "h0": W[:1]}, reference)
     assert broken(case) == {}
     backward = find_argument(net.Proto().op[0], "backward_step_net").n
     [scale] = [op for op in backward.op if op.type == "Scale"]
     find_argument(scale, "scale").f = 3.0
     found = broken(case)
-    assert list(found) == [7]
+    assert list(found) == expected
     assert "'x', interpreted against the unrolled net" in found[7]
 
 

@@ -58,7 +58,6 @@ class Experiment:
         self.records = records = [find_operator(op.type) for op in all_operators(subject.net.op)]
         self.random = any(record.random for record in records)
         self.effectful = any(record.effectful for record in records)
-        self.stops_gradient = any(record.stops_gradient for record in records)
         self.causal = all(record.causal for record in records)
 
         self._convertible = [name for name, x in subject.inputs.items() if x.dtype == np.float64]

@@ -8,7 +8,7 @@ from hypothesis.strategies import SearchStrategy
 
 from netrt.errors import Error
 from netrt.testing.hypothesis_test_util import device_options
-from netrt.testing.laws import agreement, memory, values
+from netrt.testing.laws import agreement, differences, memory, values
 from netrt.testing.laws.cases import Case, CellCase
 from netrt.testing.laws.engines import Engine
 from netrt.testing.laws.experiment import Experiment
@@ -19,7 +19,7 @@ AnyCase: TypeAlias = Case | CellCase
 
 _LAWS: dict[int, tuple[str, Callable[[Experiment], None]]] = {
     1: ("results equal the reference", values.results_equal_the_reference),
-    2: ("gradients equal finite differences", values.gradients_equal_finite_differences),
+    2: ("gradients equal finite differences", differences.gradients_equal_finite_differences),
     3: ("garbage changes nothing", memory.garbage_changes_nothing),
     4: ("gradients add up", values.gradients_add_up),
     5: ("inputs are unchanged", memory.inputs_are_unchanged),

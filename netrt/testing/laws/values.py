@@ -1,4 +1,4 @@
-"""Laws 1, 2 and 4: results and gradients are right."""
+"""Laws 1 and 4: results are right, and gradients add up."""
 
 from typing import Any
 
@@ -8,15 +8,12 @@ from numpy.typing import DTypeLike
 from netrt.graph.rewrite import all_names, blobs_written, clone, unused_name
 from netrt.proto import OperatorDef
 from netrt.testing.comparison import Tolerance
-from netrt.testing.gradient_checker import gradient_tolerance
 from netrt.testing.laws.cases import Blobs
 from netrt.testing.laws.experiment import Experiment, check_type, noise, seed_of
 
 __all__: list[str] = []
 
 _SAMPLING_ERROR = Tolerance(0, 0.05, equal_nan=False)
-_STEP, _DIRECTIONS = 1e-6, 2
-_DIFFERENCE_ERROR = gradient_tolerance(5e-7)
 
 
 def results_equal_the_reference(experiment: Experiment) -> None:
@@ -56,55 +53,6 @@ def _check_results(experiment: Experiment, how: str, results: list[Any], dtype: 
 
 def _widened(blobs: Blobs) -> Blobs:
     return {name: x.astype(float if x.dtype.kind == "f" else x.dtype) for name, x in blobs.items()}
-
-
-def gradients_equal_finite_differences(experiment: Experiment) -> None:
-    """Differences need float64, so each engine's float32 gradients meet them by way of those."""
-    if not experiment.through:
-        return
-    subject, interpreter = experiment.subject, experiment.interpreter
-    gradients = experiment.outcome(interpreter, np.float64).gradients
-    if subject.wrt is not None and set(gradients) != set(subject.wrt):
-        raise AssertionError(f"expected gradients of {subject.wrt}, got them of {list(gradients)}")
-    if not experiment.stops_gradient:
-        _check_slopes(experiment, gradients)
-
-    narrow = experiment.seeded(experiment.inputs(np.float32))
-    rounded = {name: narrow[name].astype(x.dtype) for name, x in subject.inputs.items()}
-    exact = experiment.train(interpreter, experiment.seeded(rounded)).gradients
-    for engine in experiment.engines:
-        for name, gradient in experiment.outcome(engine, np.float32).gradients.items():
-            what = f"the gradient of {name!r}, {engine} in float32 against float64"
-            check_type(what, gradient, subject.result_type or narrow[name].dtype)
-            experiment.check_close(what, gradient, exact[name], np.float32)
-
-
-def _check_slopes(experiment: Experiment, gradients: Blobs) -> None:
-    """The loss is the sum of the outputs times their seeds."""
-    subject = experiment.subject
-    seeds = experiment.seeded(subject.inputs)
-
-    def outputs_at(name: str, value: Any) -> Blobs:
-        run = experiment.interpreter.run(subject.net, subject.inputs | {name: value})
-        return {y: run.left.fetch(y) for y in experiment.through}
-
-    for index, name in enumerate(experiment.wrt):
-        point = subject.inputs[name]
-        gradient = gradients.get(name, np.zeros_like(point))
-        what = f"the gradient of {name!r}"
-        if gradient.shape != point.shape:
-            shapes = f"{list(point.shape)}, got {list(gradient.shape)}"
-            raise AssertionError(f"{what}: expected the shape {shapes}")
-        slopes, estimates = np.empty((2, _DIRECTIONS))
-        for number in range(_DIRECTIONS):
-            direction = noise(point, index, number, 1)
-            above, below = (outputs_at(name, point + s * direction) for s in (_STEP, -_STEP))
-            with np.errstate(all="ignore"):
-                # An output that does not move adds nothing, even if it is infinite.
-                moves = {y: np.where(above[y] == below[y], 0, above[y] - below[y]) for y in above}
-                change = sum(np.vdot(move, seeds[seed_of(y)]) for y, move in moves.items())
-            slopes[number], estimates[number] = np.vdot(gradient, direction), change / (2 * _STEP)
-        _DIFFERENCE_ERROR.check(f"{what} along random directions", slopes, estimates)
 
 
 def gradients_add_up(experiment: Experiment) -> None:
