@@ -10,6 +10,7 @@ results are compared. The exit status is 1 if results differ or netrt takes over
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -118,10 +119,10 @@ def work(runtime: str, folder: Path, seconds: float) -> None:
     print(min(times))
 
 
-def best_time(runtime: str, python: str, folder: Path, options: argparse.Namespace) -> float:
+def best_time(runtime: str, python: str, folder: Path, threads: int, seconds: float) -> float:
     pools = ("OMP", "MKL", "OPENBLAS", "NETRT")
-    environment = os.environ | {f"{pool}_NUM_THREADS": str(options.threads) for pool in pools}
-    command = [python, __file__, "--work", runtime, str(folder), "--seconds", str(options.seconds)]
+    environment = os.environ | {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
+    command = [python, __file__, "--work", runtime, str(folder), "--seconds", str(seconds)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{runtime} failed:\n{done.stderr}")
@@ -137,7 +138,7 @@ def difference(folder: Path) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--caffe2", metavar="PYTHON", help="a Python with the original Caffe2")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
     parser.add_argument("--seconds", type=float, default=2.0, help="for each timing")
     parser.add_argument("--rounds", type=int, default=2, help="how often the two take turns")
     parser.add_argument("--resnet-batch", type=int, default=1)
@@ -155,17 +156,17 @@ def main() -> int:
         f"LeNet training step, batch {options.lenet_batch}": lenet(options.lenet_batch),
     }
     pythons, good = {"netrt": sys.executable, "caffe2": options.caffe2}, True
-    print(f"{f'threads: {options.threads}':34}  netrt ms  Caffe2 ms  ratio  difference")
-    for title, workload in workloads.items():
+    print(f"{'':32}  threads  netrt ms  Caffe2 ms  ratio  difference")
+    for (title, workload), threads in itertools.product(workloads.items(), options.threads):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             save(workload, folder)
             rounds = [
-                [best_time(*pair, folder, options) for pair in pythons.items()]
+                [best_time(*pair, folder, threads, options.seconds) for pair in pythons.items()]
                 for _ in range(options.rounds)
             ]
             (ours, theirs), error = np.min(rounds, axis=0) * 1000, difference(folder)
-        print(f"{title:34}{ours:10.1f}{theirs:11.1f}{ours / theirs:7.2f}{error:12.1e}")
+        print(f"{title:32}{threads:9}{ours:10.1f}{theirs:11.1f}{ours / theirs:7.2f}{error:12.1e}")
         good = good and ours <= LIMIT * theirs and error <= TOLERANCE
     return 0 if good else 1
 

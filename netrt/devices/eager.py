@@ -14,6 +14,8 @@ from netrt.errors import Error
 
 __all__: list[str] = []
 
+_MANY_ELEMENTS = 1024
+
 
 def value_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     """The lowest and the highest value of a type."""
@@ -31,8 +33,8 @@ class EagerArrays(EagerSliding):
         self._library = library
         self.exp, self.log, self.log1p = library.exp, library.log, library.log1p
         self.tanh, self.sqrt, self.power = library.tanh, library.sqrt, library.power
-        self.abs, self.floor, self.where = library.abs, library.floor, library.where
-        self.maximum, self.minimum = library.maximum, library.minimum
+        self.abs, self.floor = library.abs, library.floor
+        self.minimum = library.minimum
 
     def from_host(self, x: np.ndarray[Any, Any]) -> Any:
         """A copy on this device."""
@@ -63,6 +65,17 @@ class EagerArrays(EagerSliding):
 
     def sigmoid(self, x: Any) -> Any:
         return 1 / (1 + self.exp(-x))
+
+    def maximum(self, x: Any, y: Any) -> Any:
+        if _is_rectifying(x, y):  # unlike NumPy's maximum, its clip has a fast loop for scalars
+            return x.clip(x.dtype.type(0), x.dtype.type(math.inf))
+        return self._library.maximum(x, y)
+
+    def where(self, condition: Any, x: Any, y: Any) -> Any:
+        # NumPy branches on each element, which is ten times slower than masking the bits.
+        if _is_rectifying(x, y) and condition.dtype == np.bool_:
+            return (x.view(f"i{x.itemsize}") * condition).view(x.dtype)
+        return self._library.where(condition, x, y)
 
     def sum(self, x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
         accumulator = np.float32 if x.dtype == np.float16 else x.dtype
@@ -154,6 +167,12 @@ class EagerArrays(EagerSliding):
         outside = (indices < 0) | (indices >= x.shape[0])
         if outside.any():
             raise Error(f"expected indices below {x.shape[0]}, got {indices[outside].ravel()[0]}")
+
+
+def _is_rectifying(x: Any, y: Any) -> bool:
+    """Whether the operands are many floats and a zero, as in Relu and its gradient."""
+    many = type(y) is int and y == 0 and getattr(x, "size", 0) > _MANY_ELEMENTS
+    return many and x.dtype.kind == "f"
 
 
 def _as_tuple(axis: Axes) -> int | tuple[int, ...] | None:

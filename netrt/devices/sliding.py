@@ -21,14 +21,15 @@ __all__: list[str] = []
 
 class EagerSliding:
     _library: Any
+    where: Callable[..., Any]
     # Patches are made a few rows at a time, so that the product finds them in the cache.
-    _patch_bytes = 1 << 21
+    _patch_bytes = 1 << 20
 
     def convolve(self, x: Any, w: Any, sweeps: Sweeps, groups: int) -> Any:
         windows = self._windows(self._padded(_wide(x), sweeps), sweeps)
         filters = _by_group(_wide(w), groups)
         y = self._empty((len(w), *windows.shape[1 + len(sweeps) :]), filters.dtype)
-        for band, columns in self._bands(windows):
+        for band, columns in self._bands(windows, w):
             out = _by_group(y, groups)[..., columns]
             self._library.matmul(filters, _as_patches(band, groups), out=out)
         return _batch_first(y).astype(x.dtype, copy=False)
@@ -39,7 +40,7 @@ class EagerSliding:
         filters = _by_group(_wide(w), groups).transpose((0, 2, 1))
         rows = _by_group(_batch_last(_wide(dy)), groups)
         dx = self._canvas((len(dy), groups * w.shape[1], *extents), sweeps, 0, rows.dtype)
-        for band, columns in self._bands(self._windows(dx, sweeps)):
+        for band, columns in self._bands(self._windows(dx, sweeps), w):
             patches = (filters @ rows[..., columns]).reshape(band.shape)
             for target, share in zip(_taps(band), _taps(patches), strict=True):
                 target += share
@@ -49,7 +50,8 @@ class EagerSliding:
         rows = _by_group(_batch_last(_wide(dy)), groups)
         shape = (dy.shape[1], x.shape[1] // groups, *(sweep.kernel for sweep in sweeps))
         dw = self._library.zeros(shape, rows.dtype)
-        for band, columns in self._bands(self._windows(self._padded(_wide(x), sweeps), sweeps)):
+        windows = self._windows(self._padded(_wide(x), sweeps), sweeps)
+        for band, columns in self._bands(windows, dw):
             patches = _as_patches(band, groups).transpose((0, 2, 1))
             dw += (rows[..., columns] @ patches).reshape(shape)
         return dw.astype(x.dtype, copy=False)
@@ -60,7 +62,7 @@ class EagerSliding:
     def max_pool_gradient(self, x: Any, y: Any, dy: Any, sweeps: Sweeps) -> Any:
         peaks, dy = (self._library.ascontiguousarray(_batch_last(each)) for each in (y, dy))
         taps = _taps(self._windows(self._padded(x, sweeps), sweeps))
-        shares = (self._library.where(tap == peaks, dy, 0) for tap in taps)
+        shares = (self.where(tap == peaks, dy, 0) for tap in taps)
         return self._overlaid(shares, x.shape, sweeps, dy.dtype)
 
     def sum_pool(self, x: Any, sweeps: Sweeps) -> Any:
@@ -108,12 +110,13 @@ class EagerSliding:
         strides = (per_channel, *within, *between, per_image)
         return self._library.lib.stride_tricks.as_strided(padded, shape, strides)
 
-    def _bands(self, windows: Any) -> Iterator[tuple[Any, slice]]:
+    def _bands(self, windows: Any, filters: Any) -> Iterator[tuple[Any, slice]]:
         """The windows at some rows of positions, and which columns of the product those are."""
         axis = windows.ndim // 2
         rows, per_row = windows.shape[axis], math.prod(windows.shape[axis + 1 :])
-        needs_copy = not windows.flags.c_contiguous
-        count = max(-(-windows.nbytes // self._patch_bytes), 1) if needs_copy else 1
+        # Each band costs a pass over the filters, and windows that are a plain view cost nothing.
+        size = max(self._patch_bytes, filters.nbytes)
+        count = 1 if windows.flags.c_contiguous else max(-(-windows.nbytes // size), 1)
         height = -(-rows // count)
         for top in range(0, rows, height):
             band = windows[(slice(None),) * axis + (slice(top, top + height),)]

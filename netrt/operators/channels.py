@@ -48,6 +48,12 @@ def _statistics(x: Array, named: dict[str, Array]) -> list[Array]:
     return [converted(per_channel(what, values, x), x) for what, values in named.items()]
 
 
+def _affine(x: Array, gain: Array, shift: Array) -> Array:
+    y = x * gain
+    y += shift  # y is new, so NumPy may reuse its memory
+    return y
+
+
 @dataclass(frozen=True)
 class BatchNorm(Layout):
     """With `num_batches` above 1, the sums over that many such batches come as two more inputs."""
@@ -84,7 +90,8 @@ def batch_norm(
     gain, shift, old_mean, old_variance = _statistics(wide, named)
     if norm.is_test:
         gain = gain / xp.sqrt(old_variance + norm.epsilon)
-        return (norm.from_channels_first(converted(wide * gain + (shift - old_mean * gain), x)),)
+        y = _affine(wide, gain, shift - old_mean * gain)
+        return (norm.from_channels_first(converted(y, x)),)
     count = _terms_per_channel(wide) * norm.num_batches
     if count == 0:
         zeros = xp.full(scale.shape, 0, scale.dtype)
@@ -104,7 +111,7 @@ def batch_norm(
         (mean, scale),
         (inverse, scale),
     ]
-    y = norm.from_channels_first(converted(centered * (gain * inverse) + shift, x))
+    y = norm.from_channels_first(converted(_affine(centered, gain * inverse, shift), x))
     return y, *(converted(new, like).reshape(like.shape) for new, like in statistics)
 
 
@@ -146,7 +153,7 @@ def batch_norm_gradient(
     else:
         dscale, dbias = (sum_per_channel(xp, t).reshape(gain.shape) for t in (dy * normalized, dy))
     if not norm.is_test and count != 0:
-        dy = dy - (normalized * (dscale / count) + dbias / count)
+        dy = dy - _affine(normalized, dscale / count, dbias / count)
     dx = norm.from_channels_first(converted(dy * (gain * inverse), x))
     return dx, *(converted(each, scale).reshape(scale.shape) for each in (dscale, dbias))
 
@@ -189,7 +196,7 @@ def instance_norm(
     wide = layout.to_channels_first(widened(x))
     gain, shift = _statistics(wide, {"a scale": scale, "a bias": bias})
     normalized, *statistics = _standardized(xp, wide, epsilon)
-    y = layout.from_channels_first(converted(normalized * gain + shift, x))
+    y = layout.from_channels_first(converted(_affine(normalized, gain, shift), x))
     return y, *(converted(each, x).reshape(wide.shape[:2]) for each in statistics)
 
 

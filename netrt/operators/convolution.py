@@ -38,7 +38,9 @@ def _operands(x: Array, w: Array, groups: int, window: Window) -> tuple[Array, A
 
 
 def _biased(y: Array, b: Array | None) -> Array:
-    return y if b is None else y + per_channel("a bias", b, y)
+    if b is not None:
+        y += per_channel("a bias", b, y)  # y is new, so NumPy may reuse its memory
+    return y
 
 
 def convolution(

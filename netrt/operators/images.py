@@ -1,5 +1,6 @@
 """What operators on images share: the place of the channels, and the arguments of a window."""
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -89,15 +90,8 @@ class Window(Layout):
 
     def sweeps(self, extents: Shape, kernel: Shape) -> list[Sweep]:
         """One for each spatial axis. `kernel` holds the extents to use if none are given."""
-        count = len(extents)
-        kernels = self.measure("kernel", "hw", kernel, least=1)
-        strides = self.measure("stride", "hw", (1,) * count, least=1)
-        dilations = self.measure("dilation", "hw", (1,) * count, least=1)
-        pads = self.measure("pad", "tlbr", (0,) * 2 * count, least=0)
-        if any(pads) and self.legacy_pad in (_VALID, _SAME):
-            raise Error(f"expected no explicit padding along with legacy_pad={self.legacy_pad}")
-        sweeps = map(Sweep, kernels, strides, dilations, pads[:count], pads[count:])
-        return list(map(self._with_legacy_padding, sweeps, extents))
+        sweeps = _as_given(self, tuple(map(int, kernel)))
+        return list(map(self._with_legacy_padding, sweeps, extents) if self.legacy_pad else sweeps)
 
     def measure(self, name: str, suffixes: str, default: Shape, least: int) -> Shape:
         single, listed = getattr(self, name), getattr(self, f"{name}s")
@@ -124,3 +118,15 @@ class Window(Layout):
                 last -= stride
             return sweep._replace(after=max(last + span - extent - sweep.before, 0))
         return sweep
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_given(window: Window, kernel: Shape) -> tuple[Sweep, ...]:
+    count = len(kernel)
+    kernels = window.measure("kernel", "hw", kernel, least=1)
+    strides = window.measure("stride", "hw", (1,) * count, least=1)
+    dilations = window.measure("dilation", "hw", (1,) * count, least=1)
+    pads = window.measure("pad", "tlbr", (0,) * 2 * count, least=0)
+    if any(pads) and window.legacy_pad in (_VALID, _SAME):
+        raise Error(f"expected no explicit padding along with legacy_pad={window.legacy_pad}")
+    return tuple(map(Sweep, kernels, strides, dilations, pads[:count], pads[count:]))

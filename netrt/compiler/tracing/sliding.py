@@ -28,10 +28,13 @@ class ComposedSliding:
         self, dy: Any, w: Any, extents: Shape, sweeps: Sweeps, groups: int
     ) -> Any:
         count, depth, size = w.shape[0] // groups, w.shape[1], math.prod(w.shape[2:])
-        filters = w.reshape((groups, count, depth, size)).transpose((0, 3, 1, 2))
-        patches = _patches(self, _reverse_taps(self, dy, extents, sweeps), groups)
-        dx = patches @ filters.reshape((groups, size * count, depth))
-        return _as_images(dx, (dy.shape[0], *extents, groups * depth))
+        filters = _channels_last(w).reshape((groups, count, size * depth))
+        patches = _by_group(_channels_last(dy), groups) @ filters
+        patches = patches.reshape((*patches.shape[:2], size, depth)).transpose((1, 2, 0, 3))
+        channels = groups * depth
+        patches = patches.reshape((dy.shape[0], *dy.shape[2:], size * channels))
+        taps = _reverse_taps(self, _channels_first(patches), extents, sweeps)
+        return _total([tap[..., k * channels : (k + 1) * channels] for k, tap in enumerate(taps)])
 
     def convolve_filter_gradient(self, x: Any, dy: Any, sweeps: Sweeps, groups: int) -> Any:
         rows = _by_group(_channels_last(dy), groups).transpose((0, 2, 1))
