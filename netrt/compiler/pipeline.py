@@ -35,22 +35,27 @@ def compile_graph(graph: Graph, signature: Signature, target: Target) -> Executa
 
 
 def make_program(graph: Graph, signature: Signature, target: Target) -> Program:
-    stages: dict[str, Callable[[Graph], Graph]] = {
-        "trace": lambda traced: traced,
+    passes: dict[str, Callable[[Graph], Graph]] = {
         **{each.__name__: each for each in PASSES},
         "tile_products": functools.partial(tile_products, target=target),
         "fold_additions": fold_additions,
     }
-    for name, stage in stages.items():
-        graph = stage(graph)
-        verify(graph)
-        _log(name, functools.partial(format_graph, graph))
+    _log("trace", functools.partial(format_graph, graph))
+    for name, each in passes.items():
+        before, graph = graph, each(graph)
+        if graph != before:
+            verify(graph)
+        _log(name, functools.partial(_change, before, graph))
     kernels = split_loops(schedule(graph), target)
     _log("schedule", functools.partial(format_schedule, kernels))
     plan = plan_memory(kernels, len(signature.labels))
     text, labels = emit_program(kernels, plan, list(signature.examples), target)
     _log("emit", lambda: text)
     return Program.of(object_code(text, target), labels, kernels, plan, signature)
+
+
+def _change(before: Graph, after: Graph) -> str:
+    return "no change" if before == after else format_graph(after)
 
 
 def _log(stage: str, result: Callable[[], str]) -> None:

@@ -33,7 +33,8 @@ def format_graph(graph: Graph) -> str:
                 yield f"    next ({', '.join(map(name, node.inputs[count:]))})"
             elif node.op not in _UNNAMED:
                 operands = node.inputs[1:] if node.op in LOOP_RESULTS else node.inputs
-                words = [node.op, *map(name, operands)]
+                loops = [node.loop.name] if node.op in LOOP_RESULTS else []
+                words = [node.op, *loops, *map(name, operands)]
                 if node.attribute is not None and node.op != "constant":
                     words.append(str(node.attribute))
                 yield f"{name(node)}: {node.dtype}{list(node.shape)} = {' '.join(words)}"

@@ -51,7 +51,7 @@ class Variant:
         values: Mapping[str | int, Any],
         varying: Collection[Axis],
     ) -> None:
-        self.name = f"{len(calls)} operators, up to {calls[-1]}"
+        self.name = f"{calls[-1]} and {len(calls) - 1} more" if calls[1:] else str(calls[0])
         # The graph's outputs are the plain arrays, and then the arrays of each bundle.
         self._plain: list[str] = []
         self._bundles: dict[str, Bundle] = {}
