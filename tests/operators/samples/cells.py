@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.operators.sample import int32, int64, normal, normals, sample, sigmoid
+from tests.operators.sample import extent, int32, int64, normal, normals, sample, sigmoid
 
 
 def ended_rows(clock):
@@ -27,17 +27,18 @@ def gru(h_prev, gates, *clock, drop_states=False, **_):
 
 
 def samples():
+    width = extent(5)
     for batch, clock, arguments in [
         (4, [int32(0, 2, 3, 9), int32(2)], {}),
         (4, [int64(0, 2, 3, 9), int32(2)], {"drop_states": True, "forget_bias": 0.75}),
         (2, [int32(1)], {"sequence_lengths": False}),
         (0, [int32(), int32(0)], {}),
     ]:
-        h, c = normals(2, 1, batch, 5)
-        inputs = [h, c, normal(1, batch, 20), *clock]
+        h, c = normals(2, 1, batch, width)
+        inputs = [h, c, normal(1, batch, 4 * width), *clock]
         unit = sample("LSTMUnit", inputs, partial(lstm, **arguments), outputs=2, **arguments)
         yield unit.but(through=(0, 1))
-        inputs = [h, normal(1, batch, 15), *clock]
+        inputs = [h, normal(1, batch, 3 * width), *clock]
         yield sample("GRUUnit", inputs, partial(gru, **arguments), **arguments)
     inputs = [*normals(2, 1, 2, 3), normal(1, 2, 12), int32(1, 0), int32(0)]
     yield sample("LSTMUnit", inputs, lstm, outputs=2)

@@ -2,7 +2,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from netrt.proto import TensorProto
-from tests.operators.sample import int32, int64, normal, normals, positive, sample, sigmoid
+from tests.operators.sample import extent, int32, int64, normal, normals, positive, sample, sigmoid
 
 ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
@@ -86,7 +86,7 @@ def binary():
 def variadic():
     for name, function in {"Sum": np.sum, "Mean": np.mean, "Max": np.max, "Min": np.min}.items():
         for count in (1, 3):
-            yield sample(name, normals(count, 2, 5), lambda *xs, f=function: f(xs, axis=0))
+            yield sample(name, normals(count, 2, extent(5)), lambda *xs, f=function: f(xs, axis=0))
     yield sample("Sum", [int32(1, 2), int32(3, 4)], np.add)
     inputs = [normal(2, 3), normal(1), positive(2, 3), positive(1)]
     yield sample("WeightedSum", inputs, lambda x, v, y, w: x * v + y * w, wrt=(0, 2))
@@ -95,11 +95,11 @@ def variadic():
 
 
 def unary():
-    x = 2 * normal(3, 7)
+    x = 2 * normal(extent(3), extent(7))
     for name, function in ANY_INPUT.items():
         yield sample(name, [x], function)
     for name, function in POSITIVE_INPUT.items():
-        yield sample(name, [positive(3, 7)], function)
+        yield sample(name, [positive(*x.shape)], function)
     for name, function in {"Ceil": np.ceil, "Floor": np.floor, "Sign": np.sign}.items():
         yield sample(name, [np.append(x, 0)], function, wrt=())
     for name, function in {"Abs": np.abs, "Negative": np.negative, "Sign": np.sign}.items():

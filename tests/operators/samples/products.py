@@ -3,7 +3,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.operators.sample import normal, sample
+from tests.operators.sample import extent, normal, sample
 
 
 def product(a, b, trans_a=0, trans_b=0):
@@ -12,7 +12,8 @@ def product(a, b, trans_a=0, trans_b=0):
 
 
 def matrix_products():
-    yield sample("FC", [normal(2, 3), normal(5, 3), normal(5)], lambda x, w, b: x @ w.T + b)
+    m, k, n = extent(2), extent(3), extent(5)
+    yield sample("FC", [normal(m, k), normal(n, k), normal(n)], lambda x, w, b: x @ w.T + b)
     yield sample("FC", [normal(0, 3), normal(5, 3), normal(5)], lambda x, w, b: x @ w.T + b)
     yield sample(
         "FC",
@@ -28,7 +29,7 @@ def matrix_products():
         axis_w=2,
     )
     for trans_a, trans_b in itertools.product([0, 1], repeat=2):
-        a, b = (3, 2) if trans_a else (2, 3), (5, 3) if trans_b else (3, 5)
+        a, b = (k, m) if trans_a else (m, k), (n, k) if trans_b else (k, n)
         flags = {"trans_a": trans_a, "trans_b": trans_b}
         reference = partial(product, **flags)
         yield sample("MatMul", [normal(*a), normal(*b)], reference, **flags)

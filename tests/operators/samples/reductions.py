@@ -2,9 +2,10 @@ from functools import partial
 
 import numpy as np
 
-from tests.operators.sample import int32, int64, normal, normals, positive, sample, softmax
+from tests.operators.sample import extent, int32, int64, normal, normals, positive, sample, softmax
 
 CUBE = normal(2, 3, 4)
+ANY_CUBE = normal(extent(2), extent(3), extent(4))
 REDUCTIONS = {"Sum": np.sum, "Mean": np.mean, "Max": np.max, "Min": np.min}
 
 
@@ -18,13 +19,13 @@ def ragged(function, front):
 
 def reductions():
     for name, function in REDUCTIONS.items():
-        yield sample(f"Reduce{name}", [CUBE], partial(function, keepdims=True))
+        yield sample(f"Reduce{name}", [ANY_CUBE], partial(function, keepdims=True))
         over = partial(function, axis=(0, 2))
-        yield sample(f"Reduce{name}", [CUBE], over, axes=[-1, 0], keepdims=0)
+        yield sample(f"Reduce{name}", [ANY_CUBE], over, axes=[-1, 0], keepdims=0)
     for name in ("Sum", "Mean", "Max"):
         function, front, back = REDUCTIONS[name], f"ReduceFront{name}", f"ReduceBack{name}"
-        yield sample(front, [CUBE], partial(function, axis=0))
-        yield sample(back, [CUBE], partial(function, axis=(1, 2)), num_reduce_dim=2)
+        yield sample(front, [ANY_CUBE], partial(function, axis=0))
+        yield sample(back, [ANY_CUBE], partial(function, axis=(1, 2)), num_reduce_dim=2)
         yield sample(front, [normal(4, 3), int32(1, 4, 2)], ragged(function, front=True))
         yield sample(back, [normal(3, 4), int64(1, 4, 2)], ragged(function, front=False))
     yield sample("ReduceSum", [int32([1, 2], [3, 4])], lambda _: int32([4, 6]), axes=[0])
@@ -53,10 +54,10 @@ def layer_norm(x, gamma=1, beta=0, *, axis, epsilon=1e-5):
 
 def normalization():
     yield sample("Softmax", [CUBE], lambda x: softmax(x.reshape(2, 12)).reshape(x.shape))
-    yield sample("Softmax", [CUBE], softmax, axis=-1)
+    yield sample("Softmax", [ANY_CUBE], softmax, axis=-1)
     yield sample("Softmax", [normal(2, 3) + 1000], lambda x: softmax(x - 1000))
     yield sample("Softmax", [normal(2, 0)], np.copy)
-    yield sample("LayerNorm", [CUBE], partial(layer_norm, axis=1), outputs=3)
+    yield sample("LayerNorm", [ANY_CUBE], partial(layer_norm, axis=1), outputs=3)
     yield sample("LayerNorm", [normal(0, 3)], partial(layer_norm, axis=1), outputs=3)
     for axis, width in [(1, 12), (-1, 4)]:
         inputs = [CUBE, *normals(2, width)]
