@@ -16,10 +16,12 @@ from netrt.operators.ragged import (
     expect_vector,
     places,
     row_count,
+    row_numbers,
     segment_ids,
     total_length,
 )
 from netrt.operators.registry import gradient, operator
+from netrt.proto import TensorProto
 
 __all__: list[str] = []
 
@@ -199,18 +201,37 @@ def unpack_rnn_sequence(xp: Arrays, x: Array, lengths: Array) -> Array:
     return _unpacked(xp, _swapped(_expect_packed(x)), lengths)
 
 
-_INVERSES = {"PackSegments": "UnpackSegments", "PackRNNSequence": "UnpackRNNSequence"}
-_INVERSES |= {unpack: pack for pack, unpack in _INVERSES.items()}
-
-
-@gradient(*_INVERSES)
+@gradient("PackRNNSequence")
 def _(g: Backward) -> None:
-    data = int(g.op.type.endswith("Segments"))
-    inputs = [g.x[0], g.dy()] if data else [g.dy(), g.x[1]]
-    limit = g.argument("max_length")
-    g.emit(
-        _INVERSES[g.op.type],
-        inputs,
-        [g.dx(data)],
-        **({} if limit is None else {"max_length": limit}),
-    )
+    g.emit("UnpackRNNSequence", [g.dy(), g.x[1]], [g.dx()])
+
+
+@gradient("PackSegments")
+def _(g: Backward) -> None:
+    (lengths, x), limit = g.x, g.argument("max_length", -1)
+    if limit < 0:
+        g.emit("UnpackSegments", [lengths, g.dy()], [g.dx(1)])
+        return
+    packed, kept, values = g.scratch("packed"), g.scratch("kept"), g.scratch("values")
+    g.emit("PackSegments", [lengths, row_numbers(g, x)], [packed], max_length=limit)
+    g.emit("UnpackSegments", [lengths, packed], [kept], max_length=limit)
+    g.emit("UnpackSegments", [lengths, g.dy()], [values], max_length=limit)
+    g.emit("SparseToDense", [kept, values, x], [g.dx(1)])
+
+
+@gradient("UnpackRNNSequence", "UnpackSegments")
+def _(g: Backward) -> None:
+    data = int(g.op.type == "UnpackSegments")
+    lengths, limit = g.x[1 - data], g.argument("max_length", -1)
+    packed, starts, ends = g.scratch("packed"), g.scratch("starts"), g.scratch("ends")
+    if limit >= 0:
+        given, lengths, floats = lengths, g.scratch("lengths"), g.scratch("floats")
+        g.emit("Cast", [given], [floats], to=TensorProto.FLOAT)  # Caffe2 clips only floats
+        g.emit("Clip", [floats], [floats], max=float(limit))
+        g.emit("Cast", [floats], [lengths], to=TensorProto.INT32)
+    inputs = [lengths, g.dy()] if data else [g.dy(), lengths]
+    g.emit(g.op.type.replace("Unpack", "Pack"), inputs, [packed])
+    # X may have more steps than the longest sequence.
+    g.emit("Shape", [packed], [ends], axes=[0, 1])
+    g.emit("ConstantFill", [ends], [starts], value=0)
+    g.emit("SliceGradient", [g.x[data], starts, ends, packed], [g.dx(data)])

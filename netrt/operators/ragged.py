@@ -110,12 +110,21 @@ def lengths_gather(xp: Arrays, x: Array, lengths: Array, indices: Array) -> Arra
 no_gradient("LengthsRangeFill", "LengthsToRanges", "LengthsToSegmentIds", "LengthsToShape")
 
 
+def row_numbers(g: Backward, x: str) -> str:
+    """Emit the vector 0, 1, ... with an element for each row of a blob.
+
+    Run on these, an operator that moves rows tells where each one's gradient goes.
+    """
+    count, numbers = g.scratch("count"), g.scratch("numbers")
+    g.emit("Shape", [x], [count], axes=[0])
+    g.emit("Range", [count], [numbers])
+    return numbers
+
+
 @gradient("LengthsGather")
 def _(g: Backward) -> None:
-    extents, numbers, rows = g.scratch("extents"), g.scratch("numbers"), g.scratch("rows")
-    g.emit("Shape", [g.x[0]], [extents], axes=[0])
-    g.emit("Range", [extents], [numbers])
-    g.emit("LengthsGather", [numbers, *g.x[1:]], [rows])
+    rows = g.scratch("rows")
+    g.emit("LengthsGather", [row_numbers(g, g.x[0]), *g.x[1:]], [rows])
     g.emit("SparseToDense", [rows, g.dy(), g.x[0]], [g.dx()])
 
 

@@ -177,3 +177,13 @@ def test_sparse_gradients_are_made_dense_from_a_vector_of_indices(build):
     assert_array_equal(workspace.fetch(found["x"]), [[1, 1], [0, 0], [3, 3]])
     (dense,) = (op for op in net.Proto().op if op.type == "SparseToDense")
     assert [workspace.fetch(name).shape for name in dense.input[:2]] == [(4,), (4, 2)]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_relu_and_its_gradient_treat_many_elements_like_few(dtype):
+    """Large arrays take a faster way."""
+    special = np.array([np.nan, -np.inf, -1, 0, 1, np.inf], dtype)
+    x, dy = (grid.ravel() for grid in np.meshgrid(special, special))
+    for name, inputs in [("Relu", [x]), ("ReluGradient", [x, dy])]:
+        many = run(name, *(np.tile(each, 100) for each in inputs))
+        assert_array_equal(many, np.tile(run(name, *inputs), 100), strict=True)

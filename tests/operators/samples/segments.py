@@ -108,9 +108,12 @@ def padding():
         pad_minf=1,
         return_presence_mask=1,
     )
-    yield sample("UnpackSegments", [LENGTHS, normal(4, 3, WIDTH)], lambda n, x: unpacked(x, n))
+    yield sample("UnpackSegments", [LENGTHS, normal(4, 5, WIDTH)], lambda n, x: unpacked(x, n))
+    inputs = [LENGTHS, normal(4, 2, WIDTH)]
+    yield sample("UnpackSegments", inputs, lambda n, x: unpacked(x, n), max_length=2)
+    yield sample("PackSegments", [LENGTHS, ROWS], lambda n, x: packed(x, n, 2), max_length=2)
     yield sample("PackRNNSequence", [ROWS, LENGTHS], lambda *x: packed(*x).swapaxes(0, 1))
-    inputs = [normal(3, 4, WIDTH), LENGTHS]
+    inputs = [normal(5, 4, WIDTH), LENGTHS]
     yield sample("UnpackRNNSequence", inputs, lambda x, n: unpacked(x.swapaxes(0, 1), n))
 
 
