@@ -199,7 +199,7 @@ def parse_arguments() -> argparse.Namespace:
         if not date or not set(date.lower()) <= set(ALPHABET):
             parser.error(f"expected a date in English letters, digits and ' ,-./', got {date!r}")
     if not importlib.util.find_spec("matplotlib"):
-        parser.error("the plot needs matplotlib: pip install 'netrt[plot]'")
+        parser.error("the plot needs matplotlib: install netrt with its extra 'plot'")
     return arguments
 
 

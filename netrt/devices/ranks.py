@@ -151,7 +151,7 @@ def _wait_for_all_ranks_to_start() -> Any:
     except ImportError as error:
         raise Error(
             f"this program was started as one of several ranks, but: {error}; "
-            "install the extra with `pip install 'netrt[mpi]'`"
+            "install netrt with its extra 'mpi'"
         ) from None
     finally:
         faulthandler.cancel_dump_traceback_later()
