@@ -45,7 +45,7 @@ def step(kind, p, x, states, extra=(), forget_bias=0.0, linear_before_reset=Fals
     else:
         gates = x + recur("gates_t")
     if "LayerNorm" in kind:
-        spread = np.sqrt(gates.var(1, keepdims=True) + 1e-4)
+        spread = np.sqrt(gates.var(1, keepdims=True) + np.float32(1e-4))  # as a net stores it
         gates = (gates - gates.mean(1, keepdims=True)) / spread
         gates = gates * p["gates_t_norm_scale"] + p["gates_t_norm_bias"]
     i, f, o, g = np.hsplit(gates, 4)

@@ -233,7 +233,7 @@ def bidirectional(sizes, options):
 
 def dropout(sizes, options):
     """Each output is zero or twice its state, and the states are not thinned."""
-    inner, x = stock("BasicRNN", sizes), sizes.normal(40, 20, sizes.input)
+    inner, x = stock("BasicRNN", sizes), sizes.normal(sizes.steps, 200, sizes.input)
 
     def expected(x, states, p):
         return 0.5, 0.0, run(inner, x, states, p, None, {})[1]

@@ -24,16 +24,24 @@ def shapes_and_devices_agree(experiment: Experiment) -> None:
     for engine in others:
         actual = experiment.outcome(engine, np.float32).labelled()
         experiment.check_alike(f"{engine} against interpreted", actual, expected, np.float32)
-    ops = experiment.training.net.op
-    branches = any(find_operator(op.type).control_flow for op in ops)
-    if not branches and all(find_operator(op.type).traceable for op in all_operators(ops)):
-        notes = [note for engine in others for note in engine.obstacles(experiment.training.net)]
-        for note in notes:
-            if _DATA_DEPENDENT not in note:
-                raise AssertionError(f"the records say that all of it is traceable, but {note}")
-        outputs = experiment.outcome(interpreter, np.float32).outputs
-        if not notes and (unknown := [name for name in outputs if name not in inferred]):
-            raise AssertionError(f"it compiles, but the shape of {unknown[0]!r} is not inferred")
+    if _compiles_whole(experiment):
+        for name in experiment.outcome(interpreter, np.float32).outputs:
+            if name not in inferred:
+                raise AssertionError(f"it compiles, but the shape of {name!r} is not inferred")
+
+
+def _compiles_whole(experiment: Experiment) -> bool:
+    """A net that does not, though its records say that it should, breaks the law."""
+    net = experiment.training.net
+    if any(find_operator(op.type).control_flow for op in net.op):
+        return False
+    if not all(find_operator(op.type).traceable for op in all_operators(net.op)):
+        return False
+    obstacles = [note for engine in experiment.engines for note in engine.obstacles(net)]
+    for obstacle in obstacles:
+        if _DATA_DEPENDENT not in obstacle:
+            raise AssertionError(f"the records say that all of it is traceable, but {obstacle}")
+    return not obstacles
 
 
 def _check_inference(experiment: Experiment) -> list[str]:

@@ -51,7 +51,9 @@ def _differentiated_function(experiment: Experiment) -> tuple[NetDef, Blobs] | N
     if experiment.random:  # its operators would draw other numbers in their new places
         return None
     flat, constants = unrolled(subject.net, experiment.forward(np.float64))
-    recording, holding, held = [], [], []
+    recording: list[OperatorDef] = []
+    holding: list[OperatorDef] = []
+    held: list[str] = []
     for index, op in enumerate(flat.op):
         record = find_operator(op.type)
         if record.stops_gradient and record.gradient is emit_nothing:
