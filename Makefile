@@ -2,20 +2,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint bench clean
 
 # `make demo TEXT=book.txt` trains on a file of your own.
 demo: .venv/runtime
 	$(BIN)/python examples/char_language_model.py $(if $(TEXT),"$(TEXT)")
 
-test: .venv/dev
+test: .venv/with-dev
 	$(BIN)/pytest -q -n auto
 
-lint: .venv/dev
+lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# `make bench ARGS="--only custom"` passes options on. docs/performance.md lists further benchmarks.
+bench: .venv/with-bench
+	$(BIN)/python benchmarks/recurrent/compare.py $(ARGS)
 
 clean:
 	rm -rf .venv build
@@ -27,6 +31,6 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[dev]'
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[$*]'
 	touch $@

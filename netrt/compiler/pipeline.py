@@ -17,6 +17,7 @@ from netrt.compiler.cpu.target import Target
 from netrt.compiler.cpu.tiling import fold_additions, tile_products
 from netrt.compiler.ir import Graph, fingerprint
 from netrt.compiler.passes import PASSES
+from netrt.compiler.passes.slices import slice_first
 from netrt.compiler.printer import format_graph
 from netrt.compiler.tracing.trace import Signature
 from netrt.compiler.verifier import verify
@@ -39,6 +40,7 @@ def make_program(graph: Graph, signature: Signature, target: Target) -> Program:
         **{each.__name__: each for each in PASSES},
         "tile_products": functools.partial(tile_products, target=target),
         "fold_additions": fold_additions,
+        "slice_first": slice_first,
     }
     _log("trace", functools.partial(format_graph, graph))
     for name, each in passes.items():

@@ -4,11 +4,13 @@ An array in a store is never written to, so blobs share memory freely, and an ar
 its version. The exception is `writable`, which hands out memory only while no other blob sees it.
 """
 
+import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netrt.devices.device import HOST, Device, device_of
 from netrt.errors import Error
@@ -18,6 +20,7 @@ from netrt.operators.bundle import flatten, is_array
 __all__: list[str] = []
 
 _NUMERIC_DTYPES = BLOB_DTYPES - {np.dtype(object)}
+_LARGE_BYTES = 1 << 19
 
 
 class BlobStore(dict[str, Any]):
@@ -61,7 +64,7 @@ class BlobStore(dict[str, Any]):
 def to_blob(name: str, value: object, device: Device) -> Any:
     """A private copy of what a user feeds, contiguous and in the machine's byte order."""
     if type(value) is np.ndarray and device is HOST and value.dtype in _NUMERIC_DTYPES:
-        return value.copy()
+        return value.copy() if value.nbytes < _LARGE_BYTES else _large_copy(value)
     if isinstance(value, str | bytes):
         return _encoded(name, value)
     if device_of(value) != HOST:
@@ -79,6 +82,16 @@ def to_blob(name: str, value: object, device: Device) -> Any:
     return device.arrays.from_host(array.astype(dtype, copy=False))
 
 
+def _large_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """Once compiled code has run, its threads are there to help."""
+    pool = sys.modules.get("netrt.compiler.cpu.pool")
+    if pool is None or array.dtype.hasobject or not array.flags.c_contiguous:
+        return array.copy()
+    result = np.empty_like(array)
+    pool.copy(result.ctypes.data, array.ctypes.data, array.nbytes)
+    return result
+
+
 def _encoded(name: str, value: object) -> bytes:
     if not isinstance(value, str | bytes):
         raise Error(
@@ -90,7 +103,7 @@ def _encoded(name: str, value: object) -> bytes:
 def from_blob(name: str, value: Any) -> Any:
     """A copy on the host; for an opaque blob, a description."""
     if type(value) is np.ndarray:
-        return value.copy()
+        return value.copy() if value.nbytes < _LARGE_BYTES else _large_copy(value)
     if is_array(value):
         return device_of(value).arrays.to_host(value)
     if isinstance(value, bytes):

@@ -5,6 +5,7 @@ equal bits.
 """
 
 import logging
+import operator
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ __all__: list[str] = []
 
 _LOG = logging.getLogger("netrt.runtime")
 
+_KIND_OF_ARRAY = operator.attrgetter("__class__", "shape", "dtype")
 _MOST_VARIANTS = 16
 _MOST_RUNNERS = 512
 _VALUES_BEFORE_SYMBOLIC = 3  # the code is specialised on an extent until it has had so many
@@ -73,7 +75,7 @@ class Compilable:
                 part.run(blobs, key)
             return
         try:
-            values = [blobs[name] for name in self._reads]
+            values = list(map(blobs.__getitem__, self._reads))
         except KeyError:
             values = []
         if self._random and key:
@@ -173,11 +175,10 @@ def uncompiled(call: Call, reason: str, loops_must_compile: bool) -> Interpreted
 
 
 def _shapes(values: list[Any]) -> Hashable:
-    return tuple([(x.shape, x.dtype) if type(x) is np.ndarray else _opaque(x) for x in values])
-
-
-def _opaque(value: object) -> Hashable:
-    return layout_of(value), tuple((type(x), x.shape, x.dtype) for x in flatten([value]))
+    try:
+        return tuple(map(_KIND_OF_ARRAY, values))
+    except AttributeError:  # an opaque blob
+        return tuple(map(layout_of, values)), tuple(map(_KIND_OF_ARRAY, flatten(values)))
 
 
 def _interpreting_effort(call: Call, blobs: BlobStore) -> float:

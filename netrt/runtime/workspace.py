@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias, get_args
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from netrt.devices.device import Device, device_from_option, device_of
+from netrt.devices.device import HOST, Device, device_from_option, device_of
 from netrt.errors import Error, did_you_mean
 from netrt.operators.random import RandomKey
 from netrt.proto import DeviceOption, NetDef, OperatorDef
@@ -80,8 +80,9 @@ class Workspace:
 
     def feed(self, name: object, value: object, device_option: DeviceOption | None = None) -> None:
         """Store a copy of an array, or of anything that converts to one, or a string."""
-        name = blob_name(name)
-        self._store[name] = to_blob(name, value, device_from_option(device_option))
+        name = name if type(name) is str else blob_name(name)
+        device = HOST if device_option is None else device_from_option(device_option)
+        self._store[name] = to_blob(name, value, device)
 
     def fetch(self, name: object) -> Any:
         """A NumPy copy of a blob; for an opaque blob, a description."""

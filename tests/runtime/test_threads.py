@@ -44,6 +44,14 @@ def test_runs_repeat_exactly_even_from_several_python_threads(size):
     assert len({result.tobytes() for result in results}) == 1
 
 
+def test_large_blobs_are_copied_whole_by_the_pool():
+    gradient(*SIZES[0])
+    workspace, fed = Workspace(), np.arange(1_000_003, dtype=np.int16)
+    workspace.feed("x", fed)
+    assert np.array_equal(fetched := workspace.fetch("x"), fed)
+    assert not np.shares_memory(fetched, workspace.fetch("x"))
+
+
 def save_gradients(path):
     np.savez(path, *(gradient(*size)[0] for size in SIZES))
 

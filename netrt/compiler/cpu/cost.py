@@ -10,7 +10,7 @@ __all__: list[str] = []
 
 TICKS_PER_CYCLE = 256  # costs are polynomials of integers, so they count fractions of a cycle
 WORTH_SHARING_CYCLES = 6_000
-MEETING_CYCLES = 2_000  # for threads to start a kernel, finish it and see each other's results
+MEETING_CYCLES = 2_500  # for threads to start a kernel, finish it and see each other's results
 SHARED_CACHE_BYTES_PER_CYCLE = 16
 
 # For one vector. Other operations take about half a cycle, and a load or a store one.

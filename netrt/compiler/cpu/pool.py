@@ -11,17 +11,17 @@ from netrt.compiler.cpu.target import host
 
 __all__: list[str] = []
 
-_EXPORTS = [name[1:] for name in (threads.ENTER, threads.LEAVE, threads.DISPATCH, threads.SERVE)]
 _POINTER = ctypes.c_void_p
+_Copy = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, ctypes.c_int64)
 
 
 @functools.cache
 def pool_functions() -> dict[str, int]:
     """The addresses of the pool's code, for programs to link against."""
     code = cached(repr(host()), lambda: object_code(threads.emit_pool(host()), host()))
-    library = Library(code, _EXPORTS, {})
+    library = Library(code, threads.EXPORTS, {})
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # workers run it until the process ends
-    return {name: library.address(name) for name in _EXPORTS}
+    return {name: library.address(name) for name in threads.EXPORTS}
 
 
 @functools.cache
@@ -48,6 +48,10 @@ def pool_address() -> int:
         start = _c_function("PyThread_start_new_thread", ctypes.c_ulong, _POINTER, _POINTER)
         start(serve, address + 8 * seat)
     return address
+
+
+def copy(target: int, source: int, size: int) -> None:
+    _Copy(pool_functions()[threads.COPY[1:]])(pool_address(), target, source, size)
 
 
 def _c_function(name: str, result: type, *parameters: type) -> "ctypes._CFunctionType":

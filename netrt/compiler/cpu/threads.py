@@ -9,23 +9,35 @@ thread does a piece has no effect on the result.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from netrt.compiler.cpu.assembly import BOOL, I32, I64, POINTER, Function, Module, Value, Variable
+from netrt.compiler.cpu.assembly import (
+    BOOL,
+    BYTE,
+    I32,
+    I64,
+    POINTER,
+    Function,
+    Module,
+    Value,
+    Variable,
+)
 from netrt.compiler.cpu.cost import WORTH_SHARING_CYCLES
 from netrt.compiler.cpu.target import Target
 
 __all__: list[str] = []
 
-ENTER, LEAVE, DISPATCH, SERVE = "@pool_enter", "@pool_leave", "@pool_dispatch", "@pool_serve"
+EXPORTS = ["pool_enter", "pool_leave", "pool_dispatch", "pool_serve", "pool_copy"]
+ENTER, LEAVE, DISPATCH, SERVE, COPY = (f"@{name}" for name in EXPORTS)
 
 # The pool is an array of 64-bit words. Words that different threads write are a line apart.
 LINE = 16
 THREAD_COUNT = 0
 _OWNED = LINE
-_KERNEL, _FRAME, _UNITS, _PIECES = range(2 * LINE, 2 * LINE + 4)
-_UNFINISHED = 3 * LINE
-FIRST_SEAT = 4 * LINE
-# Each thread has a seat, one line long. A run of pieces is `next + (end << 32)`.
-_RUN, _ASLEEP, SEAT_LOCK, SEAT_POOL, SEAT_NUMBER = range(5)
+FIRST_SEAT = 2 * LINE
+# Each thread has a seat, with all that it needs for a job in one cache line. Its run of pieces is
+# `next + (end << 32)`.
+_RUN, _UNFINISHED, _KERNEL, _FRAME, _UNITS, _PIECES, _ASLEEP, SEAT_LOCK, SEAT_POOL, SEAT_NUMBER = (
+    range(10)
+)
 
 _PIECE_CYCLES = 100_000
 _MOST_PIECES_PER_THREAD = 32
@@ -64,6 +76,7 @@ def emit_pool(target: Target) -> str:
     _emit_enter_and_leave(module)
     _emit_dispatch(module, _emit_parallel(module, work, target), target)
     _emit_serve(module, work, target)
+    _emit_copy(module)
     return module.text()
 
 
@@ -90,19 +103,20 @@ def _emit_work(module: Module) -> str:
     pool, number = function.parameters
     threads = _word(pool, THREAD_COUNT).load(I64)
     with function.count(0, threads) as distance, function.forever() as emptied:
-        slot = _word(_seat(pool, (number + distance) % threads), _RUN)
+        seat = _seat(pool, (number + distance) % threads)
+        slot = _word(seat, _RUN)
         run = _read(slot)
         function.jump_if(_is_empty(run), emptied)
         attempt = function.write(I64, f"cmpxchg {slot}, {run}, {run + 1} seq_cst seq_cst")
         with function.when(function.write(BOOL, f"extractvalue {{i64, i1}} {attempt.name}, 1")):
             # Only now is the job read: it cannot end, or be replaced, before this piece is done.
             piece = run & 0xFFFFFFFF
-            units, pieces = (_word(pool, word).load(I64) for word in (_UNITS, _PIECES))
-            kernel, frame = (_word(pool, word).load(POINTER) for word in (_KERNEL, _FRAME))
+            units, pieces = (_word(seat, word).load(I64) for word in (_UNITS, _PIECES))
+            kernel, frame = (_word(seat, word).load(POINTER) for word in (_KERNEL, _FRAME))
             function.call_void(
                 kernel.name, frame, piece * units / pieces, (piece + 1) * units / pieces
             )
-            _atomic("sub", _word(pool, _UNFINISHED), 1)
+            _atomic("sub", _word(seat, _UNFINISHED), 1)
     return module.define(function)
 
 
@@ -113,19 +127,19 @@ def _emit_parallel(module: Module, work: str, target: Target) -> str:
     each = (cycles / threads / _PIECE_CYCLES).at_least(1).at_most(_MOST_PIECES_PER_THREAD)
     pieces = (each * threads).at_most(units)
     threads = threads.at_most(pieces)
-    job = {_KERNEL: kernel, _FRAME: frame, _UNITS: units, _PIECES: pieces, _UNFINISHED: pieces}
-    for word, value in job.items():
-        _word(pool, word).store(value)
     with function.count(0, threads) as number:
         seat = _seat(pool, number)
         first, end = number * pieces / threads, (number + 1) * pieces / threads
-        _atomic("xchg", _word(seat, _RUN), first + (end << 32))
+        job = {_KERNEL: kernel, _FRAME: frame, _UNITS: units, _PIECES: pieces}
+        for word, value in (job | {_UNFINISHED: end - first}).items():
+            _word(seat, word).store(value)
+        function.do(f"store atomic {first + (end << 32)}, {_word(seat, _RUN)} release, align 8")
         asleep = _word(seat, _ASLEEP)
         with function.when(_read(asleep) > 0), function.when(_atomic("xchg", asleep, 0) > 0):
             function.call_void("@PyThread_release_lock", _word(seat, SEAT_LOCK).load(POINTER))
     function.call_void(work, pool, units.like(0))
-    with function.forever() as finished:
-        function.jump_if(_read(_word(pool, _UNFINISHED)).equals(0), finished)
+    with function.count(0, threads) as number, function.forever() as finished:
+        function.jump_if(_read(_word(_seat(pool, number), _UNFINISHED)).equals(0), finished)
         _pause(function, target)
     return module.define(function)
 
@@ -162,6 +176,25 @@ def _emit_serve(module: Module, work: str, target: Target) -> None:
             function.call(I32, "@PyThread_acquire_lock", lock, function.constant(I32, 1))
             spins.set(0)
     module.export(SERVE, function)
+
+
+def _emit_copy(module: Module) -> None:
+    """`copy(pool, target, source, bytes)`: one core cannot draw all of the memory's bandwidth."""
+    kernel = Function(module, [POINTER, I64, I64])
+    frame, begin, end = kernel.parameters
+    ends = [_word(frame, word).load(POINTER).advanced(begin, BYTE) for word in (0, 1)]
+    kernel.call_void("@llvm.memcpy.p0.p0.i64", *ends, end - begin, kernel.constant(BOOL, False))
+
+    function = Function(module, [POINTER, POINTER, POINTER, I64])
+    pool, target, source, size = function.parameters
+    frame = function.allocate(POINTER, 2)
+    _word(frame, 0).store(target)
+    _word(frame, 1).store(source)
+    owned = function.call(POINTER, ENTER, pool)
+    address = Value(function, POINTER, module.define(kernel))
+    function.call_void(DISPATCH, owned, address, frame, size, size / 4, function.null)
+    function.call_void(LEAVE, owned)
+    module.export(COPY, function)
 
 
 def _word(base: Value, index: int) -> Value:

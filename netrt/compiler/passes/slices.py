@@ -1,0 +1,57 @@
+"""Computing element-wise work block by block, where only the blocks are read."""
+
+import functools
+
+from netrt.compiler import build
+from netrt.compiler.extents import Extent, surely_at_least, total
+from netrt.compiler.ir import ELEMENTWISE, Graph, Node, replace, users, walk
+from netrt.compiler.passes.simplify import simplify
+
+__all__: list[str] = []
+
+
+def slice_first(graph: Graph) -> Graph:
+    """Turn `(a + b)[..., :k]` into `a[..., :k] + b[..., :k]`, which fuses with what reads it."""
+    readers = users(graph)
+    # For each value that is read only in blocks of its last axis: their starts and widths.
+    blocks: dict[Node, set[tuple[Extent, Extent]]] = {}
+    for node in reversed(walk(graph)):
+        keeps_rows = node.op == "reshape" and node.shape[-1:] == node.inputs[0].shape[-1:]
+        if node.shape and (node.op in ELEMENTWISE or keeps_rows):
+            wanted = [_blocks_read_by(reader, node, blocks) for reader in readers[node]]
+            distinct = set().union(*wanted)
+            if all(wanted) and surely_at_least(
+                node.shape[-1], total(width for _, width in distinct)
+            ):
+                blocks[node] = distinct
+    rebuilt: dict[Node, Node] = {}
+
+    @functools.cache
+    def block(node: Node, start: Extent, width: Extent) -> Node:
+        if node not in blocks:
+            return build.slice_along(rebuilt[node], len(node.shape) - 1, start, width)
+        operands = [block(x, start, width) for x in node.inputs]
+        return Node(node.op, operands, (*node.shape[:-1], width), node.dtype)
+
+    def rule(original: Node, node: Node) -> Node:
+        for start, width in blocks.get(
+            original, ()
+        ):  # in order, so that `block` never recurses far
+            block(original, start, width)
+        if original.op == "slice" and original.inputs[0] in blocks:
+            node = block(original.inputs[0], original.attribute[0][-1], original.shape[-1])
+        rebuilt[original] = node
+        return node
+
+    return simplify(replace(graph, rule))
+
+
+def _blocks_read_by(
+    reader: Node | None, node: Node, blocks: dict[Node, set[tuple[Extent, Extent]]]
+) -> set[tuple[Extent, Extent]]:
+    """Empty if it reads the node in another way."""
+    if reader is None or reader.op != "slice":
+        return blocks.get(reader, set()) if reader else set()
+    start, width = reader.attribute[0][-1], reader.shape[-1]
+    along_last = build.slice_along(node, len(node.shape) - 1, start, width)
+    return {(start, width)} if reader.key() == along_last.key() else set()
