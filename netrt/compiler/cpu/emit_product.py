@@ -15,7 +15,7 @@ __all__: list[str] = []
 
 # Work is cut into blocks whose operands stay in the core's caches while they are reused.
 _TILES_PER_BLOCK = 8
-_LONGEST_RUN = 256  # of K
+_LONGEST_RUN = 128  # of K
 _BLOCK_DEPTH = 64  # the same, where the left operand is copied
 _PANELS_PER_COPY = 8
 _LINE = 64
@@ -92,6 +92,7 @@ class _Product:
                     self._copy_left(block, self._copy)
                 with function.count(first_panel, last_panel) as panel:
                     for row, height in self._tiles(block):
+                        self._announce(block, row, height, panel)
                         self._finish(block, row, panel, self._multiply(block, row, height, panel))
         return units
 
@@ -194,6 +195,19 @@ class _Product:
                 (pointer.advanced((skipped + i) * _LINE, BYTE), each * _LINE) for i in range(each)
             ]
         return upcoming
+
+    def _announce(self, block: _Block, row: Value, height: int, panel: Value) -> None:
+        """Start fetching the memory that a tile touches when it is finished."""
+        writer = self._writer
+        views = [*self._addends, self._result] if height > 1 else []
+        views = [view for view in views if view.strides[-1] == 1 and view.strides[-2] != 0]
+        with writer.function.when(block.first_k.equals(0)):
+            for view in views:
+                corner = writer.position(view, [*block.batch, row, panel * self._width])
+                for i in range(height):
+                    for offset in range(0, self._width, _LINE // self._itemsize):
+                        position = corner + writer.extent(view.strides[-2] * i + offset)
+                        writer.prefetch(writer.pointer(view.buffer, position))
 
     def _finish(self, block: _Block, row: Value, panel: Value, sums: list[list[Variable]]) -> None:
         """Add the addends, or what the earlier blocks of K gave, and store the tile."""
