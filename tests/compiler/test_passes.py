@@ -86,6 +86,13 @@ def test_stacked_layers_become_loops_of_their_own(reverse):
     assert products(nodes) == (3, 4)
 
 
+def test_a_part_of_a_stacked_concatenation_is_not_stacked_again():
+    def step(xp, x, h, w):
+        return Step([h + x], [xp.tanh(h), xp.concatenate([x * h, xp.tanh(h)], 1)])
+
+    assert [node.op for node in optimized(loop(step))].count("stack") == 1
+
+
 def test_no_history_is_kept_for_a_last_state():
     step = loop(lambda xp, x, h, w: Step([h + x]), lambda scan: [scan.carried[0][-1]])
     assert {"history", "final"} & {node.op for node in optimized(step)} == {"final"}

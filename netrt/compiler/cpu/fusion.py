@@ -55,7 +55,7 @@ def _statements(tasks: list[Task]) -> list[Statement]:
     by_level: dict[int, list[Task]] = {}
     for task in sorted(tasks, key=levels.__getitem__):
         by_level.setdefault(levels[task], []).append(task)
-    units = [unit for level in by_level.values() for unit in _grouped(level)]
+    units = _packing_late([unit for level in by_level.values() for unit in _grouped(level)])
     for unit in units:
         members = unit.tasks if isinstance(unit, _Group) else [unit]
         for writer in (writer for task in members for writer in task.inputs):
@@ -109,6 +109,18 @@ def _grouped(level: list[Task]) -> list[Task | _Group]:
             groups.append(_Group(tuple(extent for extent in _shape(task) if extent != 1), [task]))
         position[task] = index
     return [*groups, *(task for task in level if task.op not in _FUSIBLE)]
+
+
+def _packing_late(units: list[Task | _Group]) -> list[Task | _Group]:
+    """Pack a matrix just before it is first used, so that the copies are not all held at once."""
+    order: dict[Task | _Group, None] = {}
+    for unit in units:
+        if isinstance(unit, Task):
+            if unit.op == "pack":
+                continue
+            order.update({writer: None for writer in unit.inputs if writer.op == "pack"})
+        order[unit] = None
+    return [*order, *(unit for unit in units if unit not in order)]
 
 
 def _fused(group: _Group) -> Fused:

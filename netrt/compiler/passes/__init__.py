@@ -13,6 +13,7 @@ from netrt.compiler.passes.loops import (
 )
 from netrt.compiler.passes.products import expand_thin_products, merge_products
 from netrt.compiler.passes.simplify import simplify
+from netrt.compiler.passes.stacks import share_stacks
 
 __all__: list[str] = []
 
@@ -27,5 +28,6 @@ PASSES: list[Pass] = [
     expand_thin_products,
     sink_reductions,
     merge_products,
+    share_stacks,
     shorten_histories,
 ]

@@ -1,0 +1,37 @@
+"""Keeping each value of a step only once."""
+
+from netrt.compiler import build
+from netrt.compiler.extents import Extent
+from netrt.compiler.ir import Graph, Loop, Node, replace, walk, without_reshapes
+from netrt.compiler.passes.simplify import simplify
+
+__all__: list[str] = []
+
+
+def share_stacks(graph: Graph) -> Graph:
+    """Where a concatenation is stacked, the stack of one of its parts is a slice of that."""
+    # For each part: the concatenation, where in it the part starts, and its length.
+    within: dict[tuple[Loop, Node], tuple[Node, Extent, Extent]] = {}
+    for node in walk(graph):
+        if node.op == "stack" and (whole := node.inputs[1]).op == "concat":
+            start: Extent = 0
+            for part in whole.inputs:
+                length = part.shape[whole.attribute]
+                within.setdefault((node.loop, without_reshapes(part)), (whole, start, length))
+                start = start + length
+
+    rebuilt: dict[Node, Node] = {}
+
+    def rule(original: Node, node: Node) -> Node:
+        found = within.get((node.loop, original.inputs[1])) if node.op == "stack" else None
+        if found and found[0] in rebuilt:
+            whole, start, length = found
+            stack = build.stack(node.inputs[0], rebuilt[whole])
+            rows = build.slice_along(stack, whole.attribute + 1, start, length)
+            node = build.reshape(rows, node.shape)
+        rebuilt[original] = node
+        return node
+
+    # As the first roots, the concatenations are rebuilt before the stacks of their parts.
+    wholes = [whole for whole, _, _ in within.values()]
+    return simplify(replace((*wholes, *graph), rule)[len(wholes) :])
