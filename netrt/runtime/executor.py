@@ -11,7 +11,7 @@ from netrt.runtime.blobs import BlobStore
 from netrt.runtime.calls import Call, prepare
 from netrt.runtime.finite import watch
 from netrt.runtime.interpreter import Blobs
-from netrt.runtime.regions import Compilable, Interpreted, uncompiled
+from netrt.runtime.regions import Compilable, Interpreted, Region, run_regions, uncompiled
 
 __all__: list[str] = []
 
@@ -24,14 +24,10 @@ class Executor:
         self.random = any(call.random for call in calls)
         if check_finite:  # compiled code does not stop between operators
             watch(calls)
-        self._regions = _regions(calls, "never" if check_finite else jit)
-
-    def run(self, blobs: BlobStore, key: RandomKey | None) -> None:
-        for region in self._regions:
-            region.run(blobs, key)
+        self.run = functools.partial(run_regions, _regions(calls, "never" if check_finite else jit))
 
 
-def _regions(calls: list[Call], jit: str) -> list[Interpreted | Compilable]:
+def _regions(calls: list[Call], jit: str) -> list[Region]:
     for call in (call for call in calls if call.record.control_flow):
         for net_id, (_, nested) in call.nested.items():
             call.runners[net_id] = functools.partial(_run_nested, _regions(nested, jit))
@@ -40,7 +36,7 @@ def _regions(calls: list[Call], jit: str) -> list[Interpreted | Compilable]:
     if jit == "never" or (jit != "all" and not loops):
         return [Interpreted(calls, "the jit mode is 'never'" if loops else None)]
     eager = jit != "auto"
-    regions: list[Interpreted | Compilable] = []
+    regions: list[Region] = []
     for obstacle, group in itertools.groupby(calls, _obstacle):
         if obstacle:
             regions += [uncompiled(call, obstacle, eager) for call in group]
@@ -49,14 +45,11 @@ def _regions(calls: list[Call], jit: str) -> list[Interpreted | Compilable]:
     return regions
 
 
-def _run_nested(
-    regions: list[Interpreted | Compilable], blobs: Blobs, key: RandomKey | None
-) -> None:
+def _run_nested(regions: list[Region], blobs: Blobs, key: RandomKey | None) -> None:
     store = blobs if isinstance(blobs, BlobStore) else BlobStore()
     if store is not blobs:
         store.update(blobs)
-    for region in regions:
-        region.run(store, key)
+    run_regions(regions, store, key)
     if store is not blobs:
         blobs.update(store.items())
 

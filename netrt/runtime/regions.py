@@ -7,7 +7,7 @@ equal bits.
 import logging
 import operator
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -37,13 +37,25 @@ _COMPILE_BASE, _COMPILE_PER_CALL = 100_000, 10_000
 _INTERPRET_PER_CALL, _INTERPRET_PER_ELEMENT = 25, 0.002
 
 
+Region: TypeAlias = "Interpreted | Compilable"
+
+
+def run_regions(regions: Sequence[Region], blobs: BlobStore, key: RandomKey | None) -> None:
+    """A region that returns parts has not run: they run in its place, and may have parts too."""
+    for region in regions:
+        if parts := region.run(blobs, key):
+            pending = [*reversed(parts)]
+            while pending:
+                pending += reversed(pending.pop().run(blobs, key))
+
+
 class Interpreted:
     """Operators that run one by one, with the reason if a user may wonder."""
 
     def __init__(self, calls: Sequence[Call], reason: str | None = None) -> None:
         self.calls, self._reason = calls, reason
 
-    def run(self, blobs: BlobStore, key: RandomKey | None) -> None:
+    def run(self, blobs: BlobStore, key: RandomKey | None) -> Sequence[Region]:
         if self._reason and (recording := profiling.ACTIVE.get()):
             loops = [call for call in self.calls if call.record.loops]
             recording.reasons.update(dict.fromkeys(map(str, loops or self.calls), self._reason))
@@ -52,6 +64,7 @@ class Interpreted:
                 interpret([call], blobs, key)
                 if not call.record.updates:
                     blobs.note_written(call.outputs)
+        return ()
 
 
 class Compilable:
@@ -67,13 +80,11 @@ class Compilable:
         self._runners: dict[Hashable, Runner] = {}
         self._extents: dict[tuple[Hashable, int], set[int]] = {}
         self._effort = 0.0
-        self._parts: list[Interpreted | Compilable] = []  # once one call has proved untraceable
+        self._parts: list[Region] = []  # once one call has proved untraceable
 
-    def run(self, blobs: BlobStore, key: RandomKey | None) -> None:
+    def run(self, blobs: BlobStore, key: RandomKey | None) -> Sequence[Region]:
         if self._parts:
-            for part in self._parts:
-                part.run(blobs, key)
-            return
+            return self._parts
         try:
             values = list(map(blobs.__getitem__, self._reads))
         except KeyError:
@@ -81,11 +92,13 @@ class Compilable:
         if self._random and key:
             values += key
         runner = self._runners.get(_shapes(values))
-        if not (runner and runner(values, blobs)):
-            self._run_slowly(blobs, key)
+        ran = runner and runner(values, blobs)
+        if not ran and (parts := self._run_slowly(blobs, key)):
+            return parts
         blobs.note_written(self._outputs)
+        return ()
 
-    def _run_slowly(self, blobs: BlobStore, key: RandomKey | None) -> None:
+    def _run_slowly(self, blobs: BlobStore, key: RandomKey | None) -> Sequence[Region]:
         reads = [name for name in self._free if name in blobs]
         if reads != self._reads:
             self._reads, self._runners = reads, {}
@@ -94,16 +107,16 @@ class Compilable:
         self._note_extents(values)
         runner = next(filter(None, (variant.runner(values) for variant in self._variants)), None)
         if runner is None and not self._eager and self._interpret_while_cheaper(blobs, key):
-            return
+            return ()
         runner = runner or self._compile(values, blobs, key)
         if runner is None:
-            self.run(blobs, key)
-            return
+            return self._parts
         if len(self._runners) >= _MOST_RUNNERS:
             self._runners = {}
         self._runners[_shapes(list(values.values()))] = runner
         if not runner(list(values.values()), blobs):
             Interpreted(self.calls).run(blobs, key)  # which raises, and says what check failed
+        return ()
 
     def _interpret_while_cheaper(self, blobs: BlobStore, key: RandomKey | None) -> bool:
         """Gives up, having changed nothing, at the call that makes compiling pay."""
@@ -142,20 +155,21 @@ class Compilable:
             runner = variant.runner(values)
             assert runner, "code must accept the inputs that it was traced with"
             return runner
+        self._split_around(call, reason, blobs, key)
+        return None
+
+    def _split_around(
+        self, call: Call, reason: str, blobs: BlobStore, key: RandomKey | None
+    ) -> None:
         at = self.calls.index(call)
-        Interpreted(self.calls[: at + 1]).run(
-            BlobStore(blobs), key
-        )  # raises if the input is at fault
-        before, after = (
-            Compilable(c, self._eager) for c in (self.calls[:at], self.calls[at + 1 :])
-        )
-        parts: list[Interpreted | Compilable] = [
-            before,
+        # This raises if the input is at fault.
+        Interpreted(self.calls[: at + 1]).run(BlobStore(blobs), key)
+        parts: list[Region] = [
+            Compilable(self.calls[:at], self._eager),
             uncompiled(call, reason, self._eager),
-            after,
+            Compilable(self.calls[at + 1 :], self._eager),
         ]
         self._parts = [part for part in parts if part.calls]
-        return None
 
     def _note_extents(self, values: dict[str | int, Any]) -> None:
         for name, value in values.items():

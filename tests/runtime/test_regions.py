@@ -2,6 +2,7 @@
 
 import gc
 import json
+import sys
 import tracemalloc
 
 import numpy as np
@@ -272,3 +273,10 @@ def test_the_compiler_logs_each_stage(caplog):
     stages = [message.split(":")[0] for message in caplog.messages]
     assert stages[0] == "after trace"
     assert {"after hoist_products", "after schedule", "after emit"} < set(stages)
+
+
+def test_a_net_may_have_more_untraceable_operators_than_python_has_frames():
+    workspace = sequence_workspace("all")
+    count = sys.getrecursionlimit() // 2
+    workspace.run([core.CreateOperator("TestSortWithNumpy", "x", "x")] * count)
+    assert_same(workspace.fetch("x"), np.arange(24, dtype=np.float32).reshape(4, 2, 3))
