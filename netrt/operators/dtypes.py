@@ -41,6 +41,11 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
+def widened_integers(x: Array) -> Array:
+    """Integers in a type that is fit for counting: uint8 wraps around at 256."""
+    return x.astype(np.int32) if x.dtype.itemsize < 4 else x
+
+
 def as_scalar(what: str, x: Array) -> Array:
     if x.size != 1:
         raise Error(f"expected one element as {what}, got shape {list(x.shape)}")

@@ -10,7 +10,7 @@ from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.errors import Error
 from netrt.operators.backward import Backward
-from netrt.operators.dtypes import as_scalar, converted, expect_kind, widened
+from netrt.operators.dtypes import as_scalar, converted, expect_kind, widened, widened_integers
 from netrt.operators.images import channels_first, channels_last
 from netrt.operators.normalization import feature_axes, softmax_parts
 from netrt.operators.reductions import mean_over, sum_elements, sum_elements_gradient
@@ -36,7 +36,7 @@ def _per_row(what: str, values: Array, x: Array, axes: Shape) -> Array:
 def one_hot(xp: Arrays, labels: Array, x: Array, axes: Shape) -> Array:
     """Which element of each row of x is its label."""
     expect_kind("integers", labels, what="labels")
-    labels = _per_row("labels", labels, x, axes)
+    labels = _per_row("labels", widened_integers(labels), x, axes)
     classes = x.shape[x.ndim - len(axes) :]
     count = math.prod(classes)
     xp.require((labels >= 0) & (labels < count), "expected labels from 0 to the last class")

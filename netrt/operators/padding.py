@@ -10,7 +10,7 @@ from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
-from netrt.operators.dtypes import as_lengths, expect_kind, of_one_type
+from netrt.operators.dtypes import as_lengths, expect_kind, of_one_type, widened_integers
 from netrt.operators.ragged import (
     checked_starts,
     expect_vector,
@@ -59,7 +59,7 @@ def _lengths_of(xp: Arrays, x: Array, lengths: Array | None) -> Array:
     if lengths is None:
         return xp.from_extents([row_count(x)], np.int32)
     expect_vector("lengths", lengths)
-    return lengths
+    return widened_integers(lengths)
 
 
 def _as_row(values: Array, x: Array) -> Array:
@@ -185,7 +185,7 @@ def pack_segments(
 def unpack_segments(xp: Arrays, lengths: Array, x: Array, *, max_length: int = -1) -> Array:
     """The inverse of PackSegments."""
     expect_vector("lengths", lengths)
-    kept = lengths if max_length < 0 else xp.minimum(lengths, max_length)
+    kept = lengths if max_length < 0 else xp.minimum(widened_integers(lengths), max_length)
     return _unpacked(xp, _expect_packed(x), kept)
 
 

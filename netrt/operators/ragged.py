@@ -6,7 +6,7 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
-from netrt.operators.dtypes import as_lengths, converted, expect_kind
+from netrt.operators.dtypes import as_lengths, converted, expect_kind, widened_integers
 from netrt.operators.pieces import Seam, split_up
 from netrt.operators.registry import MANY, gradient, no_gradient, operator
 
@@ -72,7 +72,9 @@ def places(xp: Arrays, lengths: Array, rows: int) -> tuple[Array, Array]:
 @operator("LengthsToRanges")
 def lengths_to_ranges(xp: Arrays, lengths: Array) -> Array:
     """Each segment's first row and length."""
-    starts = converted(segment_starts(xp, lengths), lengths)
+    starts = segment_starts(xp, lengths)
+    lengths = widened_integers(lengths)
+    starts = converted(starts, lengths)
     return xp.concatenate([starts[:, None], lengths[:, None]], 1)
 
 
@@ -80,6 +82,7 @@ def lengths_to_ranges(xp: Arrays, lengths: Array) -> Array:
 def lengths_to_shape(xp: Arrays, lengths: Array) -> Array:
     """How many segments there are, and the length that all of them must have."""
     expect_vector("lengths", lengths)
+    lengths = widened_integers(lengths)
     longest = xp.maximum(xp.max(lengths, keepdims=True), 0)
     xp.require(lengths == longest, "expected lengths that are all equal, and not negative")
     return xp.concatenate([xp.from_extents([lengths.size], lengths.dtype), longest])

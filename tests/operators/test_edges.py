@@ -187,3 +187,21 @@ def test_relu_and_its_gradient_treat_many_elements_like_few(dtype):
     for name, inputs in [("Relu", [x]), ("ReluGradient", [x, dy])]:
         many = run(name, *(np.tile(each, 100) for each in inputs))
         assert_array_equal(many, np.tile(run(name, *inputs), 100), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda n: run("SoftmaxWithLoss", normal(3, 300), n, outputs=2)[1],
+        lambda n: run("LabelCrossEntropy", positive(3, 300), n),
+        lambda n: run("OneHot", n, int32(400)),
+        lambda n: run("LengthsToRanges", n + 100),
+        lambda n: run("LengthsToShape", n[:1].repeat(300)),
+        lambda n: run("AddPadding", normal(33, 1), n, padding_width=125),
+        lambda n: run("UnpackSegments", n, normal(3, 300), max_length=300),
+    ],
+)
+def test_narrow_labels_and_lengths_do_not_wrap_around(use, dtype):
+    numbers = int32(3, 10, 20)
+    assert_array_equal(use(numbers.astype(dtype)), use(numbers), strict=True)
