@@ -138,7 +138,7 @@ class Compilable:
     def _compile(
         self, values: dict[str | int, Any], blobs: BlobStore, key: RandomKey | None
     ) -> "Runner | None":
-        """Returns None if instead it has split this region around a call that does not trace."""
+        """Returns None if instead it has given this region parts, to run in its place."""
         from netrt.runtime.variant import TraceFailure, Variant  # loads LLVM
 
         varying = {
@@ -148,6 +148,15 @@ class Compilable:
             variant = Variant(self.calls, self._outputs, values, varying)
         except TraceFailure as failure:
             call, reason = failure.call, str(failure)
+        except Error:
+            raise
+        except Exception as fault:  # the compiler's own, which must not cost the user a result
+            reason = f"the compiler failed with {fault!r}"
+            if self._eager:
+                raise Error(f"{reason} (NETRT_JIT=auto would interpret the net)") from fault
+            _LOG.warning("%s; the net is interpreted", reason, exc_info=True)
+            self._parts = [Interpreted(self.calls, reason)]
+            return None
         else:
             _LOG.info("compiled %s", variant.name)
             self._variants = [*self._variants[1 - _MOST_VARIANTS :], variant]

@@ -1,7 +1,7 @@
 """Some operators as compiled code, for inputs like those that they were traced with."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -64,7 +64,7 @@ class Variant:
                 try:
                     interpret([call], blobs, key, cast(Arrays, tracer))
                     _check_traced(call, [blobs[name] for name in call.outputs])
-                except Error as error:
+                except Exception as error:  # a user's operator may raise anything at a tracer
                     raise TraceFailure(call, str(error)) from error
             bundles = [name for name in outputs if isinstance(blobs[name], Bundle)]
             self._plain = [name for name in outputs if name not in bundles]
@@ -169,6 +169,11 @@ class _TracedBlobs(dict[Any, Any]):
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return (
+            name for name in dict.fromkeys([*self.keys(), *self._values]) if isinstance(name, str)
+        )
 
 
 def _check_traced(call: Call, outputs: list[Any]) -> None:

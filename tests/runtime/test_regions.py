@@ -26,6 +26,13 @@ def declared_untraceable(xp, x):
     return np.sort(x)
 
 
+@operator("TestInsistOnNumpy")
+def insist_on_numpy(xp, x):
+    if not isinstance(x, np.ndarray):
+        raise NotImplementedError("TestInsistOnNumpy")
+    return np.sort(x)
+
+
 @operator("TestSquareOfUser")
 def square_of_user(xp, x, *, scale=1.0):
     return x * x * scale
@@ -104,7 +111,9 @@ def test_a_users_operator_compiles():
     assert_same(workspace.fetch("all"), np.cumsum(2 * workspace.fetch("x") ** 2, 0))
 
 
-@pytest.mark.parametrize("op_type", ["TestSortWithNumpy", "TestDeclaredUntraceable"])
+@pytest.mark.parametrize(
+    "op_type", ["TestSortWithNumpy", "TestDeclaredUntraceable", "TestInsistOnNumpy"]
+)
 def test_a_loop_that_cannot_be_compiled_says_why(op_type):
     net = loop_of(lambda step, x, h: step.Add([getattr(step, op_type)(x), h]))
     with pytest.raises(netrt.Error, match=f"is not compiled.*{op_type}"):
@@ -280,3 +289,24 @@ def test_a_net_may_have_more_untraceable_operators_than_python_has_frames():
     count = sys.getrecursionlimit() // 2
     workspace.run([core.CreateOperator("TestSortWithNumpy", "x", "x")] * count)
     assert_same(workspace.fetch("x"), np.arange(24, dtype=np.float32).reshape(4, 2, 3))
+
+
+def test_a_missing_blob_is_named_in_a_net_that_draws_numbers():
+    ops = [
+        core.CreateOperator("Dropout", "x", ["dropped", "mask"], is_test=0),
+        core.CreateOperator("Relu", "droped", "y"),
+    ]
+    with pytest.raises(netrt.Error, match="no blob 'droped'; did you mean 'dropped'"):
+        sequence_workspace("all").run(ops)
+
+
+def test_a_fault_of_the_compiler_leaves_the_net_to_the_interpreter(monkeypatch, caplog):
+    monkeypatch.setattr("netrt.runtime.variant.compile_graph", lambda *_: 1 / 0)
+    net = loop_of(lambda step, x, h: step.Add([x, h]))
+    with pytest.raises(netrt.Error, match="the compiler failed with ZeroDivisionError"):
+        sequence_workspace("always").run(net)
+    workspace = sequence_workspace("auto")
+    workspace.feed("x", np.ones((4000, 2, 3), np.float32))
+    workspace.run(net), workspace.run(net)
+    assert_same(workspace.fetch("all"), np.cumsum(workspace.fetch("x"), 0))
+    assert caplog.text.count("the net is interpreted") == 1
