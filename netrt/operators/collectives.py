@@ -37,7 +37,8 @@ def broadcast(
     if any(x.dtype.hasobject for x in blobs):
         raise Error("expected numbers or booleans, got strings")
     ranks = job()
-    if not 0 <= root < (size := ranks.size if ranks else 1):
+    size = ranks.size if ranks else 1
+    if not 0 <= root < size:
         raise Error(f"expected a root below {size}, the number of ranks, got {root}")
     if not ranks:
         return blobs

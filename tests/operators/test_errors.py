@@ -127,6 +127,7 @@ CASES = [
     case("labels from 0", "OneHot", int64(3), int64(3)),
     case("labels from 0", "SpatialSoftmaxWithLoss", ones(1, 2, 1, 1), int32(-2), outputs=2),
     case("elements on axis 1", "ArgMax", ones(2, 0)),
+    case("a root below 1", "Broadcast", ones(1), root=-1),
     case("finite numbers", "NanCheck", np.float32([1, np.inf])),
     case(
         r"sub_policy_0_\*.*did you mean 'gamma'",
