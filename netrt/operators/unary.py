@@ -150,9 +150,9 @@ def _(g: Backward) -> None:
 
 @operator("Clip")
 def clip(xp: Arrays, x: Array, *, min_: float = -math.inf, max_: float = math.inf) -> Array:
-    """X, limited to the range from `min` to `max`."""
+    """X, limited to the range from `min` to `max`. If those cross, `max` wins."""
     expect_kind("floats", x)
-    return xp.maximum(xp.minimum(x, max_), min_)
+    return xp.minimum(xp.maximum(x, min_), max_)
 
 
 @operator("ClipGradient")

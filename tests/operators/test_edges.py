@@ -205,3 +205,7 @@ def test_relu_and_its_gradient_treat_many_elements_like_few(dtype):
 def test_narrow_labels_and_lengths_do_not_wrap_around(use, dtype):
     numbers = int32(3, 10, 20)
     assert_array_equal(use(numbers.astype(dtype)), use(numbers), strict=True)
+
+
+def test_clip_between_crossed_limits_gives_the_upper_one():
+    assert_array_equal(run("Clip", np.float32([0, 3]), min=2.0, max=1.0), [1, 1])
