@@ -1,5 +1,7 @@
 """netrt: a runtime for operator nets that compiles any recurrent cell into one native loop."""
 
+import sys
+
 from netrt import core, functions, workspace
 from netrt.errors import Error
 from netrt.models import attention, brew, optimizer, recurrent, rnn_cell
@@ -26,3 +28,9 @@ __all__ = [
     "scan",
     "workspace",
 ]
+
+# As with `os.path`, so that `from netrt.brew import fc` works.
+sys.modules.update(
+    (module.__name__.replace(".models.", "."), module)
+    for module in (attention, brew, optimizer, recurrent, rnn_cell)
+)
