@@ -83,9 +83,10 @@ def split(x: Value, pieces: int | Sequence[int]) -> list[Value]:
     return apply_many("Split", count, x, axis=-1, split=widths)
 
 
-def concat(*pieces: Operand) -> Value:
-    """Joined along the last axis."""
-    return apply_many("Concat", 2, *pieces, axis=-1)[0]
+def concat(*pieces: "Operand | list[Operand] | tuple[Operand, ...]") -> Value:
+    """Joined along the last axis: `concat(a, b)` or `concat([a, b])`."""
+    flat = [x for piece in pieces for x in (piece if isinstance(piece, list | tuple) else [piece])]
+    return apply_many("Concat", 2, *flat, axis=-1)[0]
 
 
 def stop_gradient(x: Value) -> Value:

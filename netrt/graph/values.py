@@ -2,13 +2,13 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netrt.errors import Error
-from netrt.graph.blobs import Blob, BlobReference, scoped_blob
+from netrt.graph.blobs import Blob, BlobReference, UnknownMethod, scoped_blob
 from netrt.graph.net import Net
 
 __all__: list[str] = []
@@ -23,11 +23,18 @@ def _binary(op_type: str, swapped: bool = False) -> Callable[["Value", Operand],
     return method
 
 
+def _refused(what: str, advice: str) -> Callable[..., NoReturn]:
+    def method(self: "Value", *others: object) -> NoReturn:
+        raise Error(f"{self!r} has no {what}: {advice}")
+
+    return method
+
+
 class Value:
     """A blob of a step net. `+ - * / ** @` add operators to that net.
 
     The other operand is a Value, a blob from outside the loop, a number or a NumPy array. Shapes
-    broadcast as in NumPy, and `@` multiplies two matrices.
+    broadcast as in NumPy, and `@` multiplies two matrices. Only netrt makes Values.
     """
 
     __array_ufunc__ = None  # so that NumPy leaves `array * value` to this class
@@ -60,16 +67,28 @@ class Value:
     def T(self) -> "Value":
         return apply("Transpose", self)
 
-    def __bool__(self) -> bool:
-        raise Error(f"{self!r} has no truth value: a step function runs once, before there is data")
+    __bool__ = _refused("truth value", "a step function runs once, before there is data")
+    __getitem__ = _refused("indexing", "cut it with netrt.functions.split")
+    __rpow__ = _refused("use as an exponent", "write exp(x * math.log(base))")
+    # Left alone, `(x == 0) * h` would be `False * h`.
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refused(
+        "comparisons", 'use maximum or minimum, or apply("Where", apply("GT", a, b), c, d)'
+    )
+    __hash__ = object.__hash__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UnknownMethod(
+            f"a step's value has no attribute {name!r}: it holds no data and has no shape yet. "
+            "Compute on it with arithmetic and netrt.functions"
+        )
 
 
-def apply(op_type: str, *inputs: Operand, **arguments: Any) -> Value:
+def apply(op_type: str, /, *inputs: Operand, **arguments: Any) -> Value:
     """The output of any registered operator: `apply("LeakyRelu", x, alpha=0.1)`."""
     return apply_many(op_type, 1, *inputs, **arguments)[0]
 
 
-def apply_many(op_type: str, outputs: int, *inputs: Operand, **arguments: Any) -> list[Value]:
+def apply_many(op_type: str, outputs: int, /, *inputs: Operand, **arguments: Any) -> list[Value]:
     """Several outputs of any registered operator: `y, mask = apply_many("Dropout", 2, x)`."""
     like = next((x for x in inputs if isinstance(x, Value)), None)
     if like is None:

@@ -34,7 +34,10 @@ class Options:
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
         for name in keywords:
             if name not in cls.names():
-                raise Error(f"unknown sequence option {name!r}{did_you_mean(name, cls.names())}")
+                raise Error(
+                    f"unknown sequence option {name!r}{did_you_mean(name, cls.names())} "
+                    f"(there are {', '.join(cls.names())})"
+                )
         return cls(**keywords)
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from netrt.models.model_helper import ModelHelper
 from netrt.models.options import Options, Traversal, valid_steps
 from netrt.models.recurrent import recurrent_net
 
-__all__ = ["scan"]
+__all__: list[str] = []
 
 
 def scan(
@@ -36,7 +37,7 @@ def scan(
         step: gets a row `[N, ...]` of each sequence, then the states, then the constants. Returns
             the next states, then any further outputs. It is called once, now, to build the step
             net with arithmetic and `netrt.functions`.
-        sequences: each `[T, N, ...]`.
+        sequences: each `[T, N, ...]`, with the same T.
         states: initial values, each `[D]`, `[N, D]` or `[1, N, ...]`; or a width D, for zeros.
         constants: blobs to hand to `step` whole. It may also use blobs as operands directly.
         seq_lengths: `[N]`. From its length on, a row's steps are masked.
@@ -50,6 +51,7 @@ def scan(
         For each state, all steps `[T, N, ...]` and the last step `[1, N, ...]`. Then each further
         output for all steps, with zeros at the masked ones.
     """
+    _check_roles(model, step)
     chosen = Options.of(options)
     net, init_net = (model, None) if isinstance(model, Net) else (model.net, model.param_init_net)
     scope = name or getattr(step, "__name__", "scan").replace("<lambda>", "scan")
@@ -60,6 +62,8 @@ def scan(
     names = _argument_names(step, len(inputs), len(listed), len(outer))
     input_names, state_names = names[: len(inputs)], names[len(inputs) :][: len(listed)]
 
+    if len(inputs) > 1:
+        _check_equal_steps(net, inputs, input_names, scope)
     if seq_lengths is not None:
         mask, _ = valid_steps(net, inputs[0], seq_lengths, chosen.mask, f"{scope}/")
         chosen = dataclasses.replace(chosen, mask=mask)
@@ -104,11 +108,38 @@ def scan(
     return *traversal.finish(blobs[:count]), *map(traversal.finish_output, blobs[count:])
 
 
+def _check_roles(model: object, step: object) -> None:
+    if not isinstance(model, ModelHelper | Net):
+        raise Error(f"scan: expected a ModelHelper or a Net first, got {type(model).__name__}")
+    if not callable(step):
+        raise Error(
+            f"scan: expected a function as the step, got {type(step).__name__}; "
+            "an RNNCell runs with its own apply_over_sequence"
+        )
+
+
+def _check_equal_steps(
+    net: Net, sequences: Sequence[BlobReference], names: Sequence[str], scope: str
+) -> None:
+    """Add a check at run time. RecurrentNetwork itself would ignore the end of a longer one."""
+    steps = []
+    for sequence, name in zip(sequences, names, strict=True):
+        count = net.Shape(sequence, net.NextScopedBlob(f"{scope}/{name}_length"), axes=[0])
+        zeros = net.NextScopedBlob(f"{scope}/{name}_steps")
+        steps.append(net.ConstantFill(count, zeros, input_as_shape=True))
+    rule = f"the sequences {', '.join(map(str, sequences))} must have the same number of steps"
+    net.Sum(steps, net.NextScopedBlob(f"{scope}/steps_check"), debug_info=rule)
+
+
 def _initial(net: Net, state: Blob | int, name: str) -> BlobReference:
-    if not isinstance(state, int):
+    if isinstance(state, str | BlobReference):
         return scoped_blob(state)
+    if not isinstance(state, numbers.Integral) or state < 1:
+        raise Error(
+            f"scan: expected a blob or a positive width as the state {name!r}, got {state!r}"
+        )
     zeros = net.NextScopedBlob(f"{name}_initial")
-    net.ConstantFill([], zeros, shape=[state], value=0.0)
+    net.ConstantFill([], zeros, shape=[int(state)], value=0.0)
     return zeros
 
 

@@ -37,6 +37,11 @@ EXPRESSIONS = {
     "unary": (lambda x: -(abs(x) ** 1.5), None),
     "arrays": (lambda x: np.float64(2) * x @ x.T @ x, None),
     "blobs": (lambda x: core.BlobReference("b") + x @ "w" - "b" * x, lambda x: B + x @ W - B * x),
+    "listed": (lambda x: functions.concat(split(x, 2)[::-1]), lambda x: np.roll(x, 2, -1)),
+    "chosen": (
+        lambda x: functions.apply("Where", functions.apply("GT", x, 0), x, 2 * x),
+        lambda x: np.where(x > 0, x, 2 * x),
+    ),
     "activations": (
         lambda x: functions.sigmoid(x) + tanh(x) * functions.relu(x),
         lambda x: sigmoid(x) + np.tanh(x) * np.maximum(x, 0),
@@ -192,11 +197,42 @@ def test_a_state_that_changes_is_named(change, jit):
         (lambda x, h, c: (h if x else c, c), "no truth value"),
         (lambda x, h, c: (h * tanh("w"), c), "constants"),
         (lambda x, h, c: (h + None, c), "got NoneType"),
+        (lambda x, h, c: ((x == 0) * h, c), "no comparisons"),
+        (lambda x, h, c: ((x != 0) * h, c), "no comparisons"),
+        (lambda x, h, c: (max(x, h), c), "no comparisons"),
+        (lambda x, h, c: (x[:, :2], c), "split"),
+        (lambda x, h, c: (2**x, c), "exponent"),
+        (lambda x, h, c: (x.tanh(), c), "netrt.functions"),
+        (rnn_cell.LSTMCell(4, 4, 0.0, False), "apply_over_sequence"),
     ],
 )
 def test_bad_steps(step, message):
     with pytest.raises(netrt.Error, match=message):
         scan(ModelHelper(), step, "x", ["h0", "c0"])
+
+
+@pytest.mark.parametrize("state", [0, -1, None, 2.5, np.zeros(4)])
+def test_bad_states(state):
+    with pytest.raises(netrt.Error, match="a blob or a positive width as the state 'scan/h'"):
+        scan(ModelHelper(), lambda x, h: h, "x", [state])
+
+
+@pytest.mark.parametrize("jit", ["never", "always"])
+def test_sequences_of_unequal_length_are_refused(jit):
+    net, workspace = core.Net("net"), Workspace(jit=jit)
+    _, total = scan(net, lambda x, y, h: h + x * y, ["x", "y"], np.int64(4), forward_only=True)
+
+    def run(x_steps, y_steps):
+        workspace.feed("x", np.ones((x_steps, 2, 4), np.float32))
+        workspace.feed("y", np.ones(y_steps, np.float32))
+        workspace.run(net)
+        return workspace.fetch(total)
+
+    for steps in 3, 7:
+        assert (run(steps, steps) == steps).all()
+    for steps in 6, 8:
+        with pytest.raises(netrt.Error, match="x, y must have the same number of steps"):
+            run(7, steps)
 
 
 def tanh_by_time(x, w, u, b, h0, dh_all):
