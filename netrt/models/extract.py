@@ -5,11 +5,11 @@ from typing import Any
 
 from netrt.errors import Error, did_you_mean
 from netrt.graph import rewrite
-from netrt.graph.blobs import Blob
+from netrt.graph.blobs import Blob, BlobReference
 from netrt.graph.net import Net
 from netrt.proto import DeviceOption, NetDef
 
-__all__ = ["ExtractPredictorNet"]
+__all__: list[str] = []
 
 _TRAINING_ARGUMENTS = frozenset(
     {
@@ -26,12 +26,12 @@ _TRAINING_ARGUMENTS = frozenset(
 
 
 def ExtractPredictorNet(
-    net_proto: NetDef,
-    input_blobs: Iterable[Blob],
-    output_blobs: Iterable[Blob],
+    net_proto: NetDef | Net,
+    input_blobs: Blob | Iterable[Blob],
+    output_blobs: Blob | Iterable[Blob],
     device: DeviceOption | None = None,
     renames: Mapping[Any, Blob] | None = None,
-    disabled_inputs: Iterable[Blob] | None = None,
+    disabled_inputs: Blob | Iterable[Blob] | None = None,
 ) -> tuple[Net, list[str]]:
     """A new net that computes `output_blobs` from `input_blobs`, and the other blobs that it reads.
 
@@ -43,10 +43,11 @@ def ExtractPredictorNet(
         renames: new names for any of its blobs.
         disabled_inputs: blobs that it must not read. Operators that need them are left out.
     """
-    inputs = list(dict.fromkeys(map(str, input_blobs)))
-    outputs = list(dict.fromkeys(map(str, output_blobs)))
+    if not isinstance(net_proto, NetDef):
+        net_proto = net_proto.Proto()
+    inputs, outputs = _names(input_blobs), _names(output_blobs)
     _check_known("input", inputs, rewrite.all_names(net_proto.op).union(net_proto.external_input))
-    disabled = {str(blob) for blob in disabled_inputs or ()}
+    disabled = set(_names(disabled_inputs or ()))
     forward, computed = _forward_part(net_proto, disabled)
     _check_known("output", outputs, computed.union(inputs))
 
@@ -57,6 +58,11 @@ def ExtractPredictorNet(
     net = rewrite.rename(net, names)
     net.name = f"{net_proto.name}_predict"
     return Net(net, inplace=True), net.external_input[len(inputs) :]
+
+
+def _names(blobs: Blob | Iterable[Blob]) -> list[str]:
+    listed = [blobs] if isinstance(blobs, str | BlobReference) else blobs
+    return list(dict.fromkeys(map(str, listed)))
 
 
 def _forward_part(net: NetDef, disabled: set[str]) -> tuple[NetDef, set[str]]:

@@ -97,3 +97,10 @@ def test_bad_requests(options, message):
     arguments = {"input_blobs": ["x"], "output_blobs": ["loss"]} | options
     with pytest.raises(netrt.Error, match=message):
         ExtractPredictorNet(training_net().Proto(), **arguments)
+
+
+def test_a_net_and_single_blobs_are_accepted():
+    net = core.Net("net")
+    output = net.Relu(net.FC(["input", "w", "b"], "hidden"), "output")
+    predict, parameters = ExtractPredictorNet(net, "input", output)
+    assert (predict.external_inputs, parameters) == (["input", "w", "b"], ["w", "b"])
