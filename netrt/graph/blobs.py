@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from netrt.errors import Error, did_you_mean
 from netrt.graph.scope import SEPARATOR, CurrentNameScope
 from netrt.operators.registry import OPERATORS
@@ -113,7 +115,9 @@ def scoped_blob(blob: Blob | bytes, net: "nets.Net | None" = None) -> BlobRefere
         return blob
     if isinstance(blob, str | bytes):
         return ScopedBlobReference(blob, net)
-    raise Error(f"expected a blob's name or a BlobReference, got {type(blob).__name__}")
+    is_data = isinstance(blob, np.ndarray | np.generic | int | float | list)
+    advice = "; feed data to the workspace under a name, or use net.Const" if is_data else ""
+    raise Error(f"expected a blob's name or a BlobReference, got {type(blob).__name__}{advice}")
 
 
 def scoped_blobs(blobs: Blobs, net: "nets.Net | None" = None) -> list[BlobReference]:

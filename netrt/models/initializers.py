@@ -1,7 +1,7 @@
 """How a parameter gets its first value."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from netrt.errors import Error
 from netrt.graph.blobs import Blob, BlobReference, scoped_blob
@@ -16,8 +16,6 @@ __all__ = [
     "ReversePseudoFP16Initializer",
     "update_initializer",
 ]
-
-Fill: TypeAlias = tuple[str, Mapping[str, Any]]
 
 
 class Initializer:
@@ -41,6 +39,9 @@ class Initializer:
         fill = getattr(init_net, self.operator_name)
         param = fill([], param_name, **{"shape": shape, **self.operator_kwargs})
         return ParameterInfo(None, param, shape=shape)
+
+
+Fill: TypeAlias = tuple[str, Mapping[str, Any]] | Initializer
 
 
 class PseudoFP16Initializer(Initializer):
@@ -81,5 +82,21 @@ def update_initializer(
     default_operator_name_and_kwargs: Fill,
 ) -> Initializer:
     """An initializer for a layer's argument such as `weight_init=("XavierFill", {})`."""
-    name, arguments = operator_name_and_kwargs or default_operator_name_and_kwargs
-    return (initializer_class or Initializer)(name, **arguments)
+    return as_initializer(
+        operator_name_and_kwargs or default_operator_name_and_kwargs, initializer_class
+    )
+
+
+def as_initializer(fill: Any, kind: type[Initializer] | None = None) -> Initializer:
+    """An initializer itself, or one of this kind for an operator's name and its arguments."""
+    match fill:
+        case (str(name), Mapping() as arguments):
+            return (kind or Initializer)(name, **arguments)
+        case Initializer() if kind is not None:
+            return kind(fill.operator_name, **fill.operator_kwargs)
+    if isinstance(fill, type) or not hasattr(fill, "create_param"):
+        raise Error(
+            'expected an initializer such as Initializer("GaussianFill", std=0.1) or '
+            f'("GaussianFill", {{"std": 0.1}}), got {fill!r}'
+        )
+    return cast(Initializer, fill)

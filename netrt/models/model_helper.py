@@ -17,7 +17,7 @@ from netrt.graph.net import Net
 from netrt.graph.scope import SEPARATOR, CurrentNameScope
 from netrt.models.extract import ExtractPredictorNet
 from netrt.models.gradient_rows import Gradient, copied, values_of
-from netrt.models.initializers import ExternalInitializer, Initializer
+from netrt.models.initializers import ExternalInitializer, Fill, as_initializer
 from netrt.models.parameter_sharing import parameter_sharing_context
 from netrt.models.parameters import ParameterInfo, ParameterTags
 from netrt.operators.registry import OPERATORS
@@ -121,18 +121,20 @@ class ModelHelper:
         self,
         param_name: Blob,
         shape: Sequence[int] | None,
-        initializer: Initializer | ExternalInitializer,
+        initializer: Fill | ExternalInitializer,
         tags: str | Iterable[str] | None = None,
     ) -> BlobReference:
         """Add a parameter and its fill. A name that is already a parameter's gives that one."""
         if isinstance(param_name, str):
             param_name = BlobReference(parameter_sharing_context.get_parameter_name(param_name))
         blob = scoped_blob(param_name)
+        if shape is not None and not isinstance(shape, Iterable):
+            raise Error(f"expected a list as the shape of {str(blob)!r}, got {shape!r}")
         if known := self._parameters_info.get(str(blob)):
             if None not in (shape, known.shape) and list(shape or ()) != list(known.shape or ()):
                 raise Error(f"the parameter {known.name!r} has shape {known.shape}, not {shape}")
             return known.blob
-        info = initializer.create_param(blob, self.param_init_net, shape)
+        info = as_initializer(initializer).create_param(blob, self.param_init_net, shape)
         self._parameters_info[info.name] = info
         self.AddParameter(info.blob, tags)
         return info.blob

@@ -185,3 +185,29 @@ def test_a_nets_seed_alone_decides_its_numbers_and_no_two_parameters_get_the_sam
 
     np.testing.assert_array_equal(trained(7, 0), trained(7, 1))
     assert (trained(7, 0) != trained(8, 0)).all()
+
+
+@pytest.mark.parametrize(
+    "fill", [("ConstantFill", {"value": 2.0}), Initializer("ConstantFill", value=2.0)]
+)
+def test_layers_and_create_param_take_both_forms_of_initializer(fill):
+    model, space = ModelHelper(), netrt.Workspace()
+    model.create_param("p", [2], fill)
+    netrt.brew.fc(model, "x", "y", 2, 1, weight_init=fill)
+    space.run(model.param_init_net)
+    assert space.fetch("p").tolist() == space.fetch("y_w")[0].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda model: model.create_param("p", [2], "XavierFill"), "expected an initializer"),
+        (lambda model: model.create_param("p", [2], Initializer), "expected an initializer"),
+        (lambda model: model.create_param("p", 2, ("XavierFill", {})), "a list as the shape"),
+        (lambda model: netrt.brew.fc(model, "x", "y", 2, 1, "MSRAFill"), "expected an initializer"),
+        (lambda model: model.Add(["x", 1.0]), "net.Const"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(netrt.Error, match=message):
+        mistake(ModelHelper())
