@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import netrt
 from netrt import Error, ModelHelper, brew, core, rnn_cell
 from tests.models import cell_reference as reference
 from tests.models.cell_trial import INPUT, KINDS, LENGTHS, ROWS, STEPS, WIDTH, Trial, make_cell
@@ -202,3 +203,33 @@ def test_a_model_that_does_not_initialize_fills_nothing():
 def test_bad_arguments(build, message):
     with pytest.raises(Error, match=message):
         build(ModelHelper())
+
+
+class Summing(rnn_cell.RNNCell):
+    def get_state_names_override(self):
+        return "total"
+
+    def apply_override(self, model, input_t, seq_lengths, states, timestep):
+        return model.net.Add([input_t, *states], "total")
+
+
+def test_a_cell_may_leave_out_its_lists_and_extra_inputs():
+    model, space = ModelHelper(), netrt.Workspace()
+    output, _ = Summing("sum").apply_over_sequence(model, "x", None, ["start"])
+    space.feed("x", np.ones((3, 1, 1), np.float32))
+    space.feed("start", np.zeros(1, np.float32))
+    space.run(model.net)
+    assert space.fetch(output).ravel().tolist() == [1, 2, 3]
+
+
+def test_a_step_that_drops_the_context_or_returns_nothing_is_named():
+    class Silent(Summing):
+        def apply_override(self, *arguments):
+            pass
+
+    with pytest.raises(netrt.Error, match="Silent 's': apply_override must return the new states"):
+        Silent("s").apply_over_sequence(ModelHelper(), "x", None, ["start"])
+    dot = netrt.attention.AttentionType.Dot
+    attending = rnn_cell.AttentionCell(4, "encoded", None, Summing("sum"), 4, dot, None, False)
+    with pytest.raises(netrt.Error, match="must take extra_inputs"):
+        attending.apply_over_sequence(ModelHelper(), "x", None, ["start", "context"])

@@ -1,7 +1,7 @@
 """RNNCell: one step of a recurrence, and how to run it over a sequence."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from netrt.errors import Error, did_you_mean
@@ -121,7 +121,8 @@ class RNNCell:
 
     def get_state_names(self) -> Sequence[str]:
         """The states' names, in the order in which `_apply` takes and returns them."""
-        return [self.scope(name) for name in self.get_state_names_override()]
+        names = self.get_state_names_override()
+        return [self.scope(name) for name in ([names] if isinstance(names, str) else names)]
 
     def apply_override(
         self,
@@ -154,10 +155,10 @@ class RNNCell:
             optional_blob(seq_lengths),
             scoped_blobs(states),
             scoped_blob(timestep),
-            extra_inputs and [(scoped_blob(blob), width) for blob, width in extra_inputs],
         )
+        extra = extra_inputs and [(scoped_blob(blob), width) for blob, width in extra_inputs]
         with NameScope(self.name or ""):
-            return self.apply_override(model, *arguments)
+            return self._call_step(self.apply_override, model, *arguments, extra_inputs=extra)
 
     def prepare_input(self, model: ModelHelper, input_blob: Blob) -> Blob:
         """The work that needs no state, done for all steps at once. By default, none."""
@@ -196,13 +197,27 @@ class RNNCell:
         timestep: BlobReference,
         extra_inputs: ExtraInputs = None,
     ) -> list[BlobReference]:
-        """`_apply`, which a subclass may define without `extra_inputs`, with its result checked."""
+        """`_apply`, with its result checked."""
         arguments = (model, input_t, seq_lengths, states, timestep)
-        if extra_inputs or "extra_inputs" in inspect.signature(self._apply).parameters:
-            after = self._apply(*arguments, extra_inputs)
-        else:
-            after = self._apply(*arguments)
+        after = self._call_step(self._apply, *arguments, extra_inputs=extra_inputs)
         return self._one_per_state(after, "results of a step")
+
+    def _call_step(
+        self, method: Callable[..., States | None], *arguments: object, extra_inputs: ExtraInputs
+    ) -> States:
+        """Call `_apply` or `apply_override`, which a subclass may define without `extra_inputs`."""
+        signature, title = inspect.signature(method), f"{self._title()}: {method.__name__}"
+        try:
+            signature.bind(*arguments, extra_inputs)
+        except TypeError:
+            if extra_inputs:
+                raise Error(f"{title} must take extra_inputs, the attention context") from None
+        else:
+            arguments = (*arguments, extra_inputs)
+        after = method(*arguments)
+        if after is None:
+            raise Error(f"{title} must return the new states")
+        return after
 
     def _build_step(
         self,
