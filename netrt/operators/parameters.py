@@ -13,7 +13,7 @@ from netrt.proto import NetDef, TensorProto
 
 __all__: list[str] = []
 
-# Caffe2's helpers put these on operators whose CPU code never reads them.
+# Caffe2's helpers and tutorials put these on operators whose CPU code never reads them.
 SCATTERED = frozenset(
     {
         "allow_broadcast_fastpath",
@@ -27,6 +27,7 @@ SCATTERED = frozenset(
         "freeze_bias",
         "order",
         "rnn_executor_debug",
+        "run_once",
         "shared_buffer",
         "use_cudnn",
         "use_grad_hack",
