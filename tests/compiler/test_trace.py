@@ -1,0 +1,45 @@
+"""Which inputs a traced graph accepts, and that it is right for them."""
+
+import pytest
+
+from netrt.compiler.extents import symbol
+from netrt.compiler.tracing.symbolic import Assumptions
+from netrt.compiler.tracing.trace import _solve_for_one
+from netrt.devices.arrays import Step
+from tests.compiler.harness import assert_same, compile_function, interpreted, normal
+
+
+def running_sum(xp, x):
+    return xp.scan(lambda t, h, rows: Step([h[0] + rows[0]]), x.shape[0], [x[0]], [x]).carried[0]
+
+
+def test_a_common_factor_is_not_solved_as_zero():
+    a, b, t = map(symbol, "abt")
+    facts = Assumptions({"a": 3, "b": 5, "t": 5})
+    assert _solve_for_one(a * b - a * t, facts, {"t": t}) == ("b", t)
+
+
+def test_extents_that_are_tied_through_a_product_follow_the_steps():
+    def function(xp, x, y):
+        return [running_sum(xp, x), x + y.reshape((x.shape[0], y.shape[0]))]
+
+    run, others = (
+        compile_function(function, normal(5, 3), normal(3, 5)),
+        (normal(7, 3), normal(3, 7)),
+    )
+    for got, wanted in zip(run(*others), interpreted(function, *others), strict=True):
+        assert_same(got, wanted)
+
+
+@pytest.mark.parametrize("steps", [2, 4, 9])
+def test_an_input_that_is_shorter_than_the_steps_is_never_accepted_empty(steps):
+    def function(xp, x, y):
+        joined = xp.concatenate([y, x[:2]]).reshape(x.shape)
+        return [running_sum(xp, x), joined, xp.sum(y, 0), y.T @ y]
+
+    run = compile_function(function, normal(5, 3), normal(3, 3))
+    others = normal(steps, 3), normal(steps - 2, 3)
+    assert run.accepts(*others) == (steps > 2)
+    if steps > 2:
+        for got, wanted in zip(run(*others), interpreted(function, *others), strict=True):
+            assert_same(got, wanted)
