@@ -6,6 +6,7 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.broadcasting import common_shape
+from netrt.operators.context import Context
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import as_matrix
@@ -105,10 +106,14 @@ def batch_matrix_product(
     trans_a: bool = False,
     trans_b: bool = False,
     broadcast: bool = False,
+    context: Context,
 ) -> Array:
     """A @ B on the last two axes. With `broadcast`, the others meet as in NumPy's matmul."""
     if 0 in (a.ndim, b.ndim):
         raise Error("expected vectors or matrices, got a scalar")
+    if context.op.is_gradient_op and 1 in (a.ndim, b.ndim):
+        # The rule cannot know the ranks, and for a vector its products have the wrong shapes.
+        raise Error("expected matrices in a gradient, got a vector; ExpandDims makes it a matrix")
     left = a[None, :] if a.ndim == 1 else _transposed(a) if trans_a else a
     right = b[:, None] if b.ndim == 1 else _transposed(b) if trans_b else b
     batches = left.shape[:-2], right.shape[:-2]

@@ -209,3 +209,9 @@ def test_narrow_labels_and_lengths_do_not_wrap_around(use, dtype):
 
 def test_clip_between_crossed_limits_gives_the_upper_one():
     assert_array_equal(run("Clip", np.float32([0, 3]), min=2.0, max=1.0), [1, 1])
+
+
+@pytest.mark.parametrize(("a", "b"), [((3,), (3, 3)), ((3, 3), (3,))])
+def test_a_batch_product_with_a_vector_has_no_gradient(a, b):
+    with pytest.raises(Error, match="matrices in a gradient"):
+        gradients(lambda net: net.BatchMatMul(["a", "b"]), a=normal(*a), b=normal(*b))
