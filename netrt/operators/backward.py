@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from netrt.errors import Error
 from netrt.formats.arguments import argument_value, find_argument, make_argument
 from netrt.proto import OperatorDef
 
@@ -94,3 +95,9 @@ class Backward:
 
 
 GradientRule: TypeAlias = Callable[[Backward], None]
+
+
+def refuse_gradients_of_statistics(g: Backward) -> None:
+    """For a normalization, whose outputs after the first are statistics."""
+    if any(g.output_gradients[1:]):
+        raise Error(f"{g.op.type} has no gradient through its statistics {g.y[1:]}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
-from netrt.operators.backward import Backward
+from netrt.operators.backward import Backward, refuse_gradients_of_statistics
 from netrt.operators.dtypes import converted, expect_kind, widened
 from netrt.operators.images import (
     Layout,
@@ -117,8 +117,7 @@ def batch_norm(
 
 @gradient("SpatialBN")
 def _(g: Backward) -> None:
-    if any(g.output_gradients[1:]):
-        raise Error(f"SpatialBN has no gradient through its statistics {g.y[1:]}")
+    refuse_gradients_of_statistics(g)
     statistics = g.x[3:5] if g.argument("is_test") else g.y[3:5]
     if len(statistics) != 2:
         raise Error("the gradient of SpatialBN needs all five outputs, since is_test is 0")
@@ -202,8 +201,7 @@ def instance_norm(
 
 @gradient("InstanceNorm")
 def _(g: Backward) -> None:
-    if any(g.output_gradients[1:]):
-        raise Error(f"InstanceNorm has no gradient through its statistics {g.y[1:]}")
+    refuse_gradients_of_statistics(g)
     outputs = [g.dx(index) for index in range(3)]
     g.emit_like("InstanceNormGradient", [*g.x, g.dy(), *g.y[1:]], outputs)
 
@@ -267,6 +265,7 @@ def response_norm(xp: Arrays, x: Array, *, norm: ResponseNorm) -> tuple[Array, A
 
 @gradient("LRN")
 def _(g: Backward) -> None:
+    refuse_gradients_of_statistics(g)
     g.emit_like("LRNGradient", [g.x[0], g.y[0], g.dy()], [g.dx()])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.errors import Error
-from netrt.operators.backward import Backward
+from netrt.operators.backward import Backward, refuse_gradients_of_statistics
 from netrt.operators.context import Context
 from netrt.operators.dtypes import converted, expect_kind, widened
 from netrt.operators.reductions import mean_over
@@ -113,8 +113,7 @@ def layer_norm(
 
 @gradient("LayerNorm")
 def _(g: Backward) -> None:
-    if any(g.output_gradients[1:]):
-        raise Error(f"LayerNorm has no gradient through its statistics {g.y[1:]}")
+    refuse_gradients_of_statistics(g)
     affine = bool(g.argument("elementwise_affine")) and len(g.x) == 3
     inputs = [g.dy(), *g.y, g.x[0], *([g.x[1]] if affine else [])]
     g.emit_like("LayerNormGradient", inputs, [g.dx(index) for index in range(3 if affine else 1)])

@@ -154,6 +154,7 @@ def test_bad_input_is_refused(message, op_type, inputs, arguments):
         ("from_type", define("Cast", 1, to=1)),
         ("broadcast=1", define("BatchMatMul", 2, broadcast=1)),
         ("statistics", define("LayerNorm", 1, 3)),
+        ("statistics", define("LRN", 1, 2, size=1)),
     ],
 )
 def test_a_gradient_that_cannot_be_given_is_refused(message, op):
