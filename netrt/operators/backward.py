@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from netrt.errors import Error
 from netrt.formats.arguments import argument_value, find_argument, make_argument
+from netrt.operators.definition import check_blob_counts
+from netrt.operators.registry import find_operator
 from netrt.proto import OperatorDef
 
 __all__: list[str] = []
@@ -24,6 +26,10 @@ class Backward:
     """Collects the gradient operators of one operator, whose blobs are `x` (in) and `y` (out)."""
 
     def __init__(self, op: OperatorDef, output_gradients: Sequence[Gradient]) -> None:
+        try:  # rules read blobs by position, and run before a workspace has checked the net
+            check_blob_counts(op, find_operator(op.type))
+        except Error as error:
+            raise Error(f"the gradient of {op.type} -> {list(op.output)}: {error}") from None
         self.op = op
         self.x, self.y = list(op.input), list(op.output)
         self.output_gradients = list(output_gradients)
@@ -33,7 +39,12 @@ class Backward:
     def argument(self, name: str, default: Any = None) -> Any:
         """The value of one of the operator's arguments; strings are bytes."""
         argument = find_argument(self.op, name)
-        return default if argument is None else argument_value(argument)
+        if argument is None:
+            return default
+        value = argument_value(argument)
+        if isinstance(default, int | float) and not isinstance(value, int | float):
+            raise Error(f"{self.op.type}: expected a number as {name!r}, got {value!r}")
+        return value
 
     def dy(self, index: int = 0) -> str:
         """The blob with an output's gradient, made dense, or zero, if need be."""

@@ -1,14 +1,18 @@
 """The table of operators. Each is one record, made from the signature of its function."""
 
+from __future__ import annotations
+
 import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from netrt.errors import Error, did_you_mean
-from netrt.operators.backward import Backward, GradientRule
 from netrt.operators.parameters import Parameter, parameters_of
+
+if TYPE_CHECKING:
+    from netrt.operators.backward import Backward, GradientRule
 
 __all__: list[str] = []
 

@@ -154,6 +154,9 @@ def test_bad_input_is_refused(message, op_type, inputs, arguments):
         ("from_type", define("Cast", 1, to=1)),
         ("broadcast=1", define("BatchMatMul", 2, broadcast=1)),
         ("statistics", define("LayerNorm", 1, 3)),
+        (r"Reshape -> \['y0'\]: expected 2 outputs, got 1", define("Reshape", 1, shape=[-1])),
+        ("expected 3 inputs, got 2", define("FC", 2)),
+        ("a number as 'max_length'", define("PackSegments", 2, max_length="all")),
         ("statistics", define("LRN", 1, 2, size=1)),
     ],
 )
