@@ -97,10 +97,12 @@ class EagerArrays(EagerSliding):
         return self._library.broadcast_to(x, tuple(shape))
 
     def concatenate(self, parts: Sequence[Any], axis: int = 0) -> Any:
+        check_allocation([sum(part.size for part in parts)], parts[0].dtype)
         return self._library.concatenate(list(parts), axis)
 
     def take(self, x: Any, indices: Any) -> Any:
         self._check_indices(x, indices)
+        check_allocation(indices.shape + x.shape[1:], x.dtype)
         return self._library.take(x, indices, axis=0)
 
     def scatter_add(self, x: Any, indices: Any, updates: Any) -> Any:

@@ -14,6 +14,8 @@ from netrt.errors import Error
 
 __all__: list[str] = []
 
+_MOST_AXES = 64  # NumPy's limit
+
 
 @functools.cache
 def memory_limit() -> int:
@@ -30,7 +32,12 @@ def memory_limit() -> int:
 def check_allocation(shape: Sequence[int], dtype: DTypeLike) -> None:
     if any(extent < 0 for extent in shape):
         raise Error(f"expected a shape without negative extents, got {list(shape)}")
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if len(shape) > _MOST_AXES:
+        raise Error(f"expected a shape of at most {_MOST_AXES} axes, got {len(shape)}")
+    itemsize = np.dtype(dtype).itemsize
+    size = math.prod(shape) * itemsize
+    if size == 0 and math.prod(extent or 1 for extent in shape) * itemsize > sys.maxsize:
+        raise Error(f"the shape {list(shape)} is empty, but its strides overflow")
     if size > memory_limit():
         raise Error(
             f"{np.dtype(dtype)}{list(shape)} needs {size:,} bytes, "

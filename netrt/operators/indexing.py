@@ -10,7 +10,7 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
-from netrt.operators.shapes import canonical_axis, expect_shape
+from netrt.operators.shapes import canonical_axis, expect_room, expect_shape
 
 __all__: list[str] = []
 
@@ -34,6 +34,7 @@ def _flat_rows(
     count = math.prod(outer)
     inner = indices.ndim - axis if match_outer else indices.ndim
     firsts = (xp.arange(count, np.int64) * extent).reshape(outer + (1,) * inner)
+    expect_room(indices.shape if match_outer else outer + indices.shape, firsts)
     return firsts + indices.astype(np.int64), (count * extent, *shape[axis + 1 :])
 
 

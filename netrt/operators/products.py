@@ -9,7 +9,7 @@ from netrt.operators.broadcasting import common_shape
 from netrt.operators.context import Context
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
-from netrt.operators.shapes import as_matrix
+from netrt.operators.shapes import as_matrix, expect_room
 
 __all__: list[str] = []
 
@@ -26,6 +26,7 @@ def fully_connected(
         raise Error(f"expected {depth} features from axis {axis} of X on, got {rows.shape[1]}")
     if b.size != width:
         raise Error(f"expected a bias of {width} elements, got {b.size}")
+    expect_room((rows.shape[0], width), x)
     return (rows @ weights.T + b.reshape((width,))).reshape((*x.shape[:axis], width))
 
 
@@ -67,6 +68,7 @@ def _product(a: Array, b: Array) -> Array:
     expect_kind("floats", a, b)
     if a.shape[-1] != b.shape[-2]:
         raise Error(f"expected matrices that multiply, got {list(a.shape)} and {list(b.shape)}")
+    expect_room((*common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a)
     return a @ b
 
 

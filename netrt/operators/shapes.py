@@ -3,7 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from netrt.devices import Array
+from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 
 __all__: list[str] = []
@@ -29,3 +32,9 @@ def expect_shape(what: str, x: Array, shape: Sequence[int]) -> None:
 def expect_rows(what: str, x: Array, count: int) -> None:
     if x.shape[:1] != (count,):
         raise Error(f"expected {what} with {count} rows, got shape {list(x.shape)}")
+
+
+def expect_room(shape: Sequence[int], like: Array) -> None:
+    """For a result far larger than its operands. Compiled code and GPUs check on their own."""
+    if isinstance(like, np.ndarray):
+        check_allocation(shape, like.dtype)

@@ -6,6 +6,7 @@ import pytest
 from netrt import Error
 from netrt.operators.backward import Backward
 from netrt.operators.registry import find_operator
+from netrt.runtime import Workspace
 from tests.operators.sample import define, fed, int32, int64, run
 
 
@@ -172,3 +173,31 @@ def test_a_refused_sparse_update_writes_nothing():
         workspace.run(op)
     for name in op.output:
         np.testing.assert_array_equal(workspace.fetch(name), ones(4, 2))
+
+
+COLUMN, MANY_ZEROS = ones(2**20, 1), np.zeros(2**20, np.int32)
+
+
+@pytest.mark.parametrize("jit", ["never", "all"])
+@pytest.mark.parametrize(
+    ("message", "op_type", "inputs", "arguments"),
+    [
+        case("memory limit", "FC", COLUMN, COLUMN, COLUMN),
+        case("memory limit", "MatMul", COLUMN, COLUMN, trans_b=1),
+        case("memory limit", "BatchMatMul", COLUMN[:, None, None], COLUMN[:, None], broadcast=1),
+        case("memory limit", "Gather", COLUMN.T, MANY_ZEROS),
+        case("memory limit", "BatchGather", COLUMN, MANY_ZEROS),
+        case("memory limit", "MaxPool", IMAGE, kernel=2**20, pad=2**20),
+        case("memory limit", "AveragePool", IMAGE[:0], kernel=2**24, pad=2**24),
+        case("strides overflow", "ConstantFill", shape=[0, 2**62, 2**62]),
+        case("at most 64 axes", "ConstantFill", shape=[1] * 65),
+    ],
+)
+def test_an_impossible_result_is_refused_before_allocating(
+    message, op_type, inputs, arguments, jit
+):
+    op, workspace = define(op_type, len(inputs), **arguments), Workspace(jit=jit)
+    for name, value in zip(op.input, inputs, strict=True):
+        workspace.feed(name, value)
+    with pytest.raises(Error, match=message):
+        workspace.run(op)
