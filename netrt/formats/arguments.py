@@ -1,7 +1,7 @@
 """Python values to and from Argument."""
 
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ def make_argument(name: str, value: object) -> Argument:
     if isinstance(value, np.ndarray):
         value = value.ravel().tolist() if value.ndim else value.item()
     fields: dict[str, Any]
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
         items = [_stored(name, item) for item in value]
         kinds = {kind for kind, _ in items}
         if kinds == {"i", "f"}:

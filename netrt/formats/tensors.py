@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.proto import TensorProto
 
@@ -63,6 +64,7 @@ def tensor_from_proto(tensor: TensorProto) -> NDArray[Any]:
     shape = tuple(tensor.dims)
     if min(shape, default=0) < 0 or math.prod(shape) != len(stored):
         raise Error(f"{len(stored)} values do not fill a tensor of shape {list(shape)}")
+    check_allocation(shape, dtype)
     if dtype == np.float16:
         return np.array(stored).astype(np.uint16).view(dtype).reshape(shape)
     return np.array(stored, dtype=object if dtype.hasobject else None).astype(dtype).reshape(shape)

@@ -94,7 +94,7 @@ def free_blobs(ops: Iterable[OperatorDef]) -> list[str]:
 def named_by(op: OperatorDef, *arguments: str) -> list[str]:
     """The blob names in these arguments of a recurrent operator."""
     return [
-        name.decode()
+        name.decode(errors="replace")
         for argument in op.arg
         if op.type in RECURRENT and argument.name in arguments
         for name in ([argument.s] if argument.HasField("s") else argument.strings)
