@@ -78,12 +78,12 @@ def where(
 
 
 @gradient("Where")
-def _(g: Backward) -> None:
+def selection_rule(g: Backward) -> None:
     condition, dy, zeros = g.x[0], g.scratch("copy"), g.scratch("zeros")
     g.emit("Alias", [g.dy()], [dy])  # in place, the first gradient overwrites dY
     g.emit("ConstantFill", [dy], [zeros], value=0.0)
-    g.emit_like("Where", [condition, dy, zeros], [g.dx(1)])
-    g.emit_like("Where", [condition, zeros, dy], [g.dx(2)])
+    g.emit_like(g.op.type, [condition, dy, zeros], [g.dx(1)])
+    g.emit_like(g.op.type, [condition, zeros, dy], [g.dx(2)])
 
 
 def _data_type(given: int | str | bytes) -> int:

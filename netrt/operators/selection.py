@@ -8,7 +8,7 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_scalar, expect_kind
-from netrt.operators.logic import where
+from netrt.operators.logic import selection_rule, where
 from netrt.operators.pieces import padded, sliced, with_extent
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis, expect_shape
@@ -124,10 +124,4 @@ def conditional(xp: Arrays, condition: Array, x: Array, y: Array) -> Array:
     return where(xp, condition, x, y, broadcast_on_rows=True)
 
 
-@gradient("Conditional")
-def _(g: Backward) -> None:
-    condition, dy, zeros = g.x[0], g.scratch("copy"), g.scratch("zeros")
-    g.emit("Alias", [g.dy()], [dy])  # in place, the first gradient overwrites dY
-    g.emit("ConstantFill", [dy], [zeros], value=0.0)
-    g.emit("Conditional", [condition, dy, zeros], [g.dx(1)])
-    g.emit("Conditional", [condition, zeros, dy], [g.dx(2)])
+gradient("Conditional")(selection_rule)
