@@ -9,7 +9,7 @@ from netrt.errors import Error, did_you_mean
 from netrt.graph.scope import CurrentDeviceScope
 from netrt.proto import DeviceOption, NetDef, OperatorDef
 from netrt.runtime.current import WORKSPACES
-from netrt.runtime.workspace import NetLike, Workspace
+from netrt.runtime.workspace import NetLike, Workspace, blob_name, parse
 
 __all__ = [
     "Blobs",
@@ -70,7 +70,7 @@ def Blobs() -> list[str]:
 
 
 def RunOperatorOnce(operator: OperatorDef | bytes) -> bool:
-    current().run(OperatorDef.FromString(operator) if isinstance(operator, bytes) else operator)
+    current().run(parse(operator, OperatorDef) if isinstance(operator, bytes) else operator)
     return True
 
 
@@ -172,7 +172,7 @@ class _BlobValues(MutableMapping[Any, Any]):
     """The current workspace as a dictionary of arrays."""
 
     def __getitem__(self, name: object) -> Any:
-        return current().blobs[str(name)].fetch()
+        return current().blobs[blob_name(name)].fetch()
 
     def __setitem__(self, name: object, value: object) -> None:
         FeedBlob(name, value)

@@ -6,7 +6,7 @@ its version. The exception is `writable`, which hands out memory only while no o
 
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ _LARGE_BYTES = 1 << 19
 
 class BlobStore(dict[str, Any]):
     """Blobs by name; None for one without a value. Reads fall through to the parent's."""
+
+    get = Mapping.get  # type: ignore[assignment]  # dict's own does not ask `__missing__`
 
     def __init__(self, parent: "BlobStore | None" = None) -> None:
         self._parent = parent

@@ -21,7 +21,7 @@ from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
 from netrt.runtime.calls import Call, prepare
 from netrt.runtime.interpreter import interpret
-from netrt.runtime.workspace import NetLike, Workspace, _parse, _serialized, blob_name
+from netrt.runtime.workspace import NetLike, Workspace, _serialized, blob_name, parse
 
 __all__: list[str] = []
 
@@ -52,7 +52,7 @@ def infer_types(
         given = {name: workspace._value(name) for name in workspace.blobs}
     else:
         raise Error("expected blob_dimensions along with blob_types")
-    found = infer([_parse(_serialized(net)) for net in nets], given)
+    found = infer([parse(_serialized(net), NetDef) for net in nets], given)
     return (
         {name: list(x.shape) for name, x in found.items()},
         {name: data_type_of(x.dtype) for name, x in found.items()},

@@ -152,6 +152,8 @@ class Variant:
 class _TracedBlobs(dict[Any, Any]):
     """A blob becomes an input of the graph when it is first read."""
 
+    get = Mapping.get  # type: ignore[assignment]  # dict's own does not ask `__missing__`
+
     def __init__(self, values: Mapping[str | int, Any], new_input: NewInput) -> None:
         self._values, self._new_input = values, new_input
         self.read: list[str | int] = []

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, get_args
+from typing import Any, Protocol, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -28,6 +28,7 @@ class HasProto(Protocol):
 
 
 NetLike: TypeAlias = HasProto | NetDef | bytes
+_Definition = TypeVar("_Definition", NetDef, OperatorDef)
 
 
 class Workspace:
@@ -91,7 +92,7 @@ class Workspace:
 
     def create_net(self, net: NetLike, overwrite: bool = False) -> "CreatedNet":
         """Check a net and keep it under its name. Later changes to `net` do not reach it."""
-        definition = _parse(_serialized(net))
+        definition = parse(_serialized(net), NetDef)
         if definition.name in self.nets and not overwrite:
             raise Error(f"a net {definition.name!r} exists; pass overwrite=True to replace it")
         executor = Executor(definition, self._jit_mode(), self._checks_finite())
@@ -196,12 +197,13 @@ def _serialized(net: object) -> bytes:
     raise Error(f"expected a Net, a NetDef or its bytes, got {type(net).__name__}")
 
 
-def _parse(serialized: bytes) -> NetDef:
+def parse(serialized: bytes, kind: type[_Definition]) -> _Definition:
     try:
-        return NetDef.FromString(serialized)
+        return kind.FromString(serialized)
     except DecodeError:
-        raise Error("expected the bytes of a NetDef, but they are cut or corrupt") from None
+        name = "a NetDef" if kind is NetDef else "an OperatorDef"
+        raise Error(f"expected the bytes of {name}, but they are cut or corrupt") from None
 
 
 def _executor(serialized: bytes, jit: str, check_finite: bool) -> Executor:
-    return Executor(_parse(serialized), jit, check_finite)
+    return Executor(parse(serialized, NetDef), jit, check_finite)

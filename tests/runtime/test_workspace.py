@@ -6,6 +6,7 @@ import pytest
 
 from netrt import Error, Workspace, core, proto, workspace
 from netrt.formats.tensors import BLOB_DTYPES, tensor_from_proto, tensor_to_proto
+from netrt.runtime.blobs import BlobStore
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -188,3 +189,20 @@ def test_importing_netrt_loads_neither_llvm_nor_an_extra():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"llvmlite", "hypothesis", "cupy", "mpi4py", "tqdm"} & set(loaded.stdout.split())
+
+
+def test_get_sees_a_parents_blobs():
+    parent = BlobStore()
+    parent["x"] = MATRIX
+    assert BlobStore(parent).get("x") is MATRIX
+    assert BlobStore(parent).get("y", 3) == 3
+
+
+def test_the_module_takes_names_and_operators_as_bytes(ws):
+    with workspace.WorkspaceGuard(ws):
+        workspace.blobs[b"x"] = MATRIX
+        serialized = core.CreateOperator("Negative", "x", "y").SerializeToString()
+        workspace.RunOperatorOnce(serialized)
+        np.testing.assert_array_equal(workspace.blobs[b"y"], -MATRIX)
+        with pytest.raises(Error, match="OperatorDef, but they are cut"):
+            workspace.RunOperatorOnce(serialized[:-1])
