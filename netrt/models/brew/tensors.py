@@ -44,7 +44,7 @@ def depth_concat(
 @helper
 def merge(
     model: ModelHelper,
-    blobs: Sequence[Blob],
+    blobs_in: Sequence[Blob],
     mode: Literal["stack", "depth", "time", "sum"],
     blob_out: Blob | None = None,
     *,
@@ -58,14 +58,14 @@ def merge(
     axes = {"stack": -1, "depth": 1 if order == "NCHW" else -1, "time": 0}
     if mode not in (*axes, "sum"):
         raise Error(f"merge: expected the mode 'stack', 'depth', 'time' or 'sum', got {mode!r}")
-    if isinstance(blobs, Blob) or not blobs:
-        raise Error(f"merge: expected a list of one or more blobs, got {blobs!r}")
+    if isinstance(blobs_in, Blob) or not blobs_in:
+        raise Error(f"merge: expected a list of one or more blobs, got {blobs_in!r}")
     blob_out = blob_out or model.net.NextName("merge")
     if flatten:
-        blobs = [model.net.Flatten(blob) for blob in blobs]
+        blobs_in = [model.net.Flatten(blob) for blob in blobs_in]
     if mode == "sum":
-        return sum(model, blobs, blob_out)
-    return concat(model, blobs, blob_out, axis=axes[mode])
+        return sum(model, blobs_in, blob_out)
+    return concat(model, blobs_in, blob_out, axis=axes[mode])
 
 
 @helper
