@@ -11,6 +11,7 @@ import math
 import statistics
 import sys
 import time
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -44,6 +45,7 @@ def read_text(path: Path | None, shortest: int) -> str:
         sys.exit(f"error: cannot read {path}: {error.strerror}")
     except UnicodeDecodeError as error:
         sys.exit(f"error: {path} is not UTF-8 text: {error.reason} at byte {error.start}")
+    text = unicodedata.normalize("NFC", text)  # an accented letter is one character, however saved
     if len(text) < shortest:
         sys.exit(
             f"error: {path or 'the help text'} is too short: it has {len(text):,} characters, "
@@ -211,6 +213,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_arguments()
+    sys.stdout.reconfigure(errors="replace")  # the terminal may lack some of the text's characters
     text = read_text(options.text, shortest=2 * max(options.batch * options.length, HELD_OUT_SHARE))
     try:
         options.output.mkdir(parents=True, exist_ok=True)

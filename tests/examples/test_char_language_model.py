@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -9,9 +10,11 @@ SCRIPT = Path(__file__).parents[2] / "examples" / "char_language_model.py"
 TINY = ["--steps", "80", "--width", "16", "--batch", "4", "--length", "8"]
 
 
-def run(folder, text):
+def run(folder, text, **environment):
     command = [sys.executable, "-X", "utf8", SCRIPT, text, "--output", folder / "nets", *TINY]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120)
+    return subprocess.run(
+        command, capture_output=True, encoding="utf-8", timeout=120, env=os.environ | environment
+    )
 
 
 def test_it_learns_a_repeating_text(tmp_path):
@@ -27,6 +30,14 @@ def test_it_learns_a_repeating_text(tmp_path):
         "init_net.pb",
         "predict_net.pb",
     }
+
+
+def test_split_accents_are_joined_and_any_terminal_will_do(tmp_path):
+    (tmp_path / "text").write_text("cafe\u0301 " * 100, "utf-8")
+    result = run(tmp_path, tmp_path / "text", PYTHONIOENCODING="ascii")
+    assert result.returncode == 0, result.stderr
+    assert "500 characters of 5 kinds" in result.stdout
+    assert "caf? " in result.stdout
 
 
 @pytest.mark.parametrize(
