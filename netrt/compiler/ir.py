@@ -10,7 +10,7 @@ have no body of their own either: a node is inside a loop exactly when it depend
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
@@ -135,19 +135,24 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     rewritten: dict[Node, Node] = {}
     by_key: dict[Hashable, Node] = {}
 
-    def visit(original: Node) -> Node:
-        if original not in rewritten:
-            node = original.with_inputs([visit(x) for x in original.inputs])
-            key = node.key()
-            if key not in by_key:
-                by_key[key] = node
-                if (replacement := rule(node)) is not None:
-                    by_key[key] = visit(replacement)
-            rewritten[original] = rewritten[by_key[key]] = by_key[key]
-        return rewritten[original]
+    def visit(original: Node) -> Iterator[Node]:
+        """Yields what must be rewritten before it can go on: a graph may be too deep to recurse."""
+        yield from original.inputs
+        node = original.with_inputs([rewritten[x] for x in original.inputs])
+        key = node.key()
+        if key not in by_key:
+            by_key[key] = node
+            if (replacement := rule(node)) is not None:
+                yield replacement
+                by_key[key] = rewritten[replacement]
+        rewritten[original] = rewritten[by_key[key]] = by_key[key]
 
-    for node in walk(graph):  # in this order, `visit` recurses only into new nodes
-        visit(node)
+    visits: list[Iterator[Node]] = [iter(graph)]
+    while visits:
+        if (needed := next(visits[-1], None)) is None:
+            visits.pop()
+        elif needed not in rewritten:
+            visits.append(visit(needed))
     return tuple(rewritten[node] for node in graph)
 
 

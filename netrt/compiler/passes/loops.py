@@ -58,12 +58,16 @@ def hoist_products(graph: Graph) -> Graph:
 
 def sink_sums(graph: Graph) -> Graph:
     """Turn the sum over the steps of `a @ b`, a weight's gradient, into one product afterwards."""
+    with_product: set[Node] = set()  # products, and sums that have one among their terms
 
     def rule(node: Node) -> Node | None:
+        passed_on = node.op in ("add", "reshape") and not with_product.isdisjoint(node.inputs)
+        if node.op == "matmul" or passed_on:
+            with_product.add(node)
         if node.op != "total":
             return simplified(node)
         run, x = node.inputs
-        if x.op == "add" and _has_product(x):
+        if x.op == "add" and x in with_product:
             return x.with_inputs([build.total(run, term) for term in x.inputs])
         if x.op == "matmul" and 1 not in x.shape[-2:] and {y.scope for y in x.inputs} == {run.loop}:
             a, b = x.inputs
@@ -150,11 +154,6 @@ def _is_recomputed(product: Node) -> bool:
     while sequence.op in _PLAIN_VIEWS:
         sequence = sequence.inputs[0]
     return sequence.op == "history" and not sequence.loop.reverse
-
-
-def _has_product(node: Node) -> bool:
-    node = without_reshapes(node)
-    return node.op == "matmul" or (node.op == "add" and any(map(_has_product, node.inputs)))
 
 
 def _product_by_parts(joined: Node, product: Node) -> Node:

@@ -7,6 +7,8 @@ from netrt.compiler.passes.simplify import simplified, simplify
 
 __all__: list[str] = []
 
+_REARRANGING = VIEWS | {"concat", "cast", "input", "constant", "scalar"}
+
 
 def expand_thin_products(graph: Graph) -> Graph:
     """Write a product that reuses no operand as a multiplication and a sum, which can be fused."""
@@ -53,6 +55,7 @@ def merge_products(graph: Graph) -> Graph:
 
 def is_given(node: Node) -> bool:
     """Whether a value only rearranges the graph's inputs and constants, as a weight does."""
-    if node.op in ("input", "constant", "scalar"):
-        return True
-    return (node.op in VIEWS or node.op in ("concat", "cast")) and all(map(is_given, node.inputs))
+    level = {node}
+    while level and all(x.op in _REARRANGING for x in level):
+        level = {source for x in level for source in x.inputs}
+    return not level
