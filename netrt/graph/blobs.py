@@ -1,7 +1,7 @@
 """References to blobs, and the rule that turns what a caller wrote into them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from netrt.graph import net as nets
 
 __all__: list[str] = []
+
+_ONLY_A_NAME = (
+    "is only a name: compute on it with a net's operators, or list it in scan's `constants`"
+)
 
 
 class UnknownMethod(Error, AttributeError):
@@ -53,14 +57,23 @@ class BlobReference:
             return self._name.encode() == other
         return isinstance(other, str | BlobReference) and self._name == str(other)
 
+    def _arithmetic(self, other: object = 0) -> Any:
+        """An error, unless the other operand may know what to do, as a step's value does."""
+        if isinstance(other, int | float | BlobReference):
+            raise Error(f"the blob {self._name!r} {_ONLY_A_NAME}")
+        return NotImplemented
+
+    __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _arithmetic
+    __matmul__ = __pow__ = __neg__ = __abs__ = _arithmetic
+
     def __add__(self, suffix: str) -> "BlobReference":
         if not isinstance(suffix, str):
-            return NotImplemented
+            return cast(BlobReference, self._arithmetic(suffix))
         return BlobReference(self._name + suffix, self._from_net)
 
     def __radd__(self, prefix: str) -> "BlobReference":
         if not isinstance(prefix, str):
-            return NotImplemented
+            return cast(BlobReference, self._arithmetic(prefix))
         return BlobReference(prefix + self._name, self._from_net)
 
     def Net(self) -> "nets.Net | None":
@@ -74,6 +87,8 @@ class BlobReference:
         return self._name.rpartition(SEPARATOR)[2]
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if op_type in ("T", "shape"):
+            raise UnknownMethod(f"{op_type}: the blob {self._name!r} {_ONLY_A_NAME}")
         check_operator_method(self, op_type)
         if self._from_net is None:
             raise UnknownMethod(f"{op_type}: the blob {self._name!r} belongs to no net")

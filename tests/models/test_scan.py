@@ -211,6 +211,15 @@ def test_bad_steps(step, message):
         scan(ModelHelper(), step, "x", ["h0", "c0"])
 
 
+@pytest.mark.parametrize(
+    "alone",
+    [lambda w: 1 - w, lambda w: 1 + w, lambda w: w + w, lambda w: w * 0.5, abs, lambda w: w.T],
+)
+def test_arithmetic_on_an_outer_blob_alone_points_to_constants(alone):
+    with pytest.raises(netrt.Error, match=r"the blob 'w' .* `constants`"):
+        scan(ModelHelper(), lambda x, h: h * alone(core.BlobReference("w")), "x", 4)
+
+
 @pytest.mark.parametrize("state", [0, -1, None, 2.5, np.zeros(4)])
 def test_bad_states(state):
     with pytest.raises(netrt.Error, match="a blob or a positive width as the state 'scan/h'"):
