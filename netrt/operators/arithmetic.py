@@ -220,6 +220,8 @@ def weighted_sum(xp: Arrays, *pairs: Array) -> Array:
 def _(g: Backward) -> None:
     terms = range(0, len(g.x), 2)
     weights = range(1, len(g.x), 2) if g.argument("grad_on_w") else range(0)
+    if weights and g.y[0] in g.x:
+        raise Error(f"WeightedSum overwrites {g.y[0]!r}, which the gradient with grad_on_w needs")
     g.emit_like("WeightedSumGradient", [g.dy(), *g.x], [g.dx(i) for i in (*terms, *weights)])
 
 

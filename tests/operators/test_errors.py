@@ -155,6 +155,7 @@ def test_bad_input_is_refused(message, op_type, inputs, arguments):
         ("from_type", define("Cast", 1, to=1)),
         ("broadcast=1", define("BatchMatMul", 2, broadcast=1)),
         ("statistics", define("LayerNorm", 1, 3)),
+        ("overwrites 'x0'", define("WeightedSum", 2, ["x0"], grad_on_w=1)),
         (r"Reshape -> \['y0'\]: expected 2 outputs, got 1", define("Reshape", 1, shape=[-1])),
         ("expected 3 inputs, got 2", define("FC", 2)),
         ("a number as 'max_length'", define("PackSegments", 2, max_length="all")),
@@ -193,9 +194,7 @@ COLUMN, MANY_ZEROS = ones(2**20, 1), np.zeros(2**20, np.int32)
         case("at most 64 axes", "ConstantFill", shape=[1] * 65),
     ],
 )
-def test_an_impossible_result_is_refused_before_allocating(
-    message, op_type, inputs, arguments, jit
-):
+def test_an_impossible_result_is_refused_unallocated(message, op_type, inputs, arguments, jit):
     op, workspace = define(op_type, len(inputs), **arguments), Workspace(jit=jit)
     for name, value in zip(op.input, inputs, strict=True):
         workspace.feed(name, value)
