@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netrt.devices.sweeps import Sweeps
 
-__all__ = ["Array", "Arrays"]
+__all__: list[str] = []
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Sequence[int] | None
