@@ -6,7 +6,7 @@ from netrt.compiler.extents import symbol
 from netrt.compiler.tracing.symbolic import Assumptions
 from netrt.compiler.tracing.trace import _solve_for_one
 from netrt.devices.arrays import Step
-from tests.compiler.harness import assert_same, compile_function, interpreted, normal
+from tests.compiler.harness import assert_same, compile_function, interpreted, normal, traced
 
 
 def running_sum(xp, x):
@@ -43,3 +43,13 @@ def test_an_input_that_is_shorter_than_the_steps_is_never_accepted_empty(steps):
     if steps > 2:
         for got, wanted in zip(run(*others), interpreted(function, *others), strict=True):
             assert_same(got, wanted)
+
+
+def test_an_extent_may_be_the_product_of_two_that_vary():
+    def function(xp, lengths, x, labels):
+        rows = (lengths * running_sum(xp, x)[1:]).reshape((-1,))
+        return [rows + labels]
+
+    _, signature = traced(function, normal(3), normal(5, 3), normal(15), symbolic=True)
+    assert signature.match([normal(4), normal(7, 4), normal(28)])
+    assert not signature.match([normal(4), normal(7, 4), normal(21)])

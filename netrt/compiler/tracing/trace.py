@@ -134,15 +134,24 @@ class _Attempt:
 
 def _solve(facts: Assumptions, wanted: Sequence[str]) -> dict[str, Extent]:
     """Let the wanted symbols vary, and as few others with them as keeps the equations true."""
+    free: list[str] = []
     solved: dict[str, Extent] = {}
-    for free in wanted:
-        if free in solved or free in facts.pinned:
-            continue
-        solved[free] = extents.symbol(free)
-        changed = [free]
+    for name in wanted:
+        if name not in solved and name not in facts.pinned:
+            free.append(name)
+            solved = _follow(facts, free)  # afresh: until now, this symbol counted as a constant
+    return solved
+
+
+def _follow(facts: Assumptions, free: Sequence[str]) -> dict[str, Extent]:
+    solved: dict[str, Extent] = {name: extents.symbol(name) for name in free}
+    # Sums first, so that a product's factors are known before it is solved.
+    linear = [x for x in facts.zero if all(len(symbols) < 2 for symbols, _ in x.terms)]
+    for equations in (linear, facts.zero):
+        changed = list(solved)
         while changed:
             name = changed.pop()
-            for equation in (x for x in facts.zero if name in extents.symbols_of(x)):
+            for equation in (x for x in equations if name in extents.symbols_of(x)):
                 if solution := _solve_for_one(equation, facts, solved):
                     solved[solution[0]] = solution[1]
                     changed.append(solution[0])
