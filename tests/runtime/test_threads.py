@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from netrt.compiler.cpu import native
 from netrt.runtime import Workspace
 from tests.compiler.harness import assert_same
 from tests.runtime.looping import feed, loop_of, lstm
@@ -76,6 +77,19 @@ def run_after_fork():
 
 def test_it_works_after_a_fork():
     in_own_process(run_after_fork)
+
+
+def fork_while_compiling():
+    native._LLVM_LOCK.acquire()  # as a thread that compiles does
+    threading.Timer(0.2, native._LLVM_LOCK.release).start()
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(0 if np.isfinite(gradient(2, 1, 2)).all() else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_fork_waits_for_a_thread_that_compiles():
+    in_own_process(fork_while_compiling)
 
 
 def idle():

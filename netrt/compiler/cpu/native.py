@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import os
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -24,6 +25,12 @@ _PYTHON = (
 )
 _LIBRARY_NUMBERS = itertools.count()
 _LLVM_LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):  # or a child could find it held by a thread that is gone
+    os.register_at_fork(
+        before=_LLVM_LOCK.acquire,
+        after_in_parent=_LLVM_LOCK.release,
+        after_in_child=_LLVM_LOCK.release,
+    )
 
 
 def object_code(text: str, target: Target) -> bytes:
