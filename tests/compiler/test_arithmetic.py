@@ -70,3 +70,9 @@ def test_an_index_out_of_range_fails_the_check_and_touches_no_memory(index):
     run = compile_function(function, table, np.array([0, 2]))
     assert run(table, np.array([0, 2])) is not None
     assert run(table, np.array([0, index])) is None
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_a_long_sum_does_not_drift(symbolic):
+    terms = np.full(3_000_001, 0.1, np.float32)
+    assert_compiles_right(lambda xp, x: [xp.sum(x), xp.max(x)], terms, symbolic=symbolic)

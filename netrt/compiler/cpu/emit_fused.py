@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
-from netrt.compiler.cpu.arithmetic import compute
+from netrt.compiler.cpu.arithmetic import cast, compute
 from netrt.compiler.cpu.assembly import Type, Value, Variable
-from netrt.compiler.cpu.kernels import Fused, Instruction
+from netrt.compiler.cpu.kernels import Fused
 from netrt.compiler.cpu.target import Target
 from netrt.compiler.cpu.views import View
-from netrt.compiler.extents import Extent, Polynomial
+from netrt.compiler.extents import Extent, Polynomial, product, surely_at_least
 from netrt.compiler.ir import REDUCTIONS
 from netrt.compiler.passes.simplify import reduction_start
 
 __all__: list[str] = []
+
+# Over more terms than these, a running float32 sum drifts away from NumPy's pairwise one.
+_LONG_SUM = 1 << 14
 
 
 @dataclass(eq=False)
@@ -68,14 +73,13 @@ class _Nest:
 
     def _body(self) -> None:
         values: dict[View | int, Value] = {}
-        for number, instruction in enumerate(self._instructions):
-            op, dtype, sources, result = instruction
+        for number, (op, dtype, sources, result) in enumerate(self._instructions):
             for source in sources:
                 if isinstance(source, View) and source not in values:
                     values[source] = self._load(source)
             operands = [values[source] for source in sources]
             if op in REDUCTIONS:
-                self._reduce(self._partial[number], instruction, operands[0])
+                self._reduce(self._partial[number], op, operands[0])
                 continue
             if op == "accumulate" and result:
                 op, operands = "add", [self._load(result), *operands]
@@ -84,15 +88,19 @@ class _Nest:
                 self._store(result, values[number])
 
     def _start_reductions(self) -> None:
+        terms = product(axis.extent for axis in self.axes if axis.reduced)
+        long = self.vector_axis.reduced and not surely_at_least(_LONG_SUM, terms)
         for number, (op, dtype, _, _) in enumerate(self._instructions):
             if op in REDUCTIONS:
+                if long and op == "sum" and dtype == np.float32:
+                    dtype = np.dtype(np.float64)
                 start = reduction_start(op, dtype)
                 first = self._writer.function.constant(Type(dtype, self.lanes), start)
                 self._partial[number] = Variable(first)
 
-    def _reduce(self, partial: Variable, instruction: Instruction, value: Value) -> None:
+    def _reduce(self, partial: Variable, op: str, value: Value) -> None:
         before = partial.get()
-        after = compute(REDUCTIONS[instruction.op], instruction.dtype, before, value)
+        after = compute(REDUCTIONS[op], before.type.dtype, before, cast(value, before.type.dtype))
         partial.set(self._chunk.mask.select(after, before) if self._chunk.mask else after)
 
     def _finish_reductions(self) -> None:
@@ -105,8 +113,9 @@ class _Nest:
                 continue
             while (lanes := value.type.lanes or 1) > 1:
                 halves = value.shuffle(range(lanes // 2)), value.shuffle(range(lanes // 2, lanes))
-                value = compute(REDUCTIONS[op], dtype, *halves)
-            self._writer.store_one(result.buffer, self._position(result), value.lane(0))
+                value = compute(REDUCTIONS[op], value.type.dtype, *halves)
+            total = cast(value.lane(0), dtype)
+            self._writer.store_one(result.buffer, self._position(result), total)
 
     def _position(self, view: View) -> Value:
         strides = tuple(axis.strides[view] for axis in self._index)
