@@ -93,7 +93,7 @@ def test_one_rank_needs_no_mpi4py():
 def test_several_ranks_do():
     finished = launch(2, "-c", WITHOUT_MPI4PY)
     assert finished.returncode != 0
-    assert "pip install 'netrt[mpi]'" in finished.stderr
+    assert "its extra 'mpi'" in finished.stderr
 
 
 def test_all_gradients_travel_in_two_operators():
