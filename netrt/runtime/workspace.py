@@ -67,6 +67,14 @@ class Workspace:
     def blobs(self) -> Mapping[str, "Blob"]:
         return _Blobs(self)
 
+    @property
+    def jit(self) -> str:
+        """The mode that a net created now would get."""
+        mode = self._jit or os.environ.get("NETRT_JIT") or "auto"
+        if mode not in get_args(JitMode):
+            raise Error(f"expected NETRT_JIT or jit as one of {get_args(JitMode)}, got {mode!r}")
+        return mode
+
     def child(self) -> "Workspace":
         return Workspace(self)
 
@@ -95,7 +103,7 @@ class Workspace:
         definition = parse(_serialized(net), NetDef)
         if definition.name in self.nets and not overwrite:
             raise Error(f"a net {definition.name!r} exists; pass overwrite=True to replace it")
-        executor = Executor(definition, self._jit_mode(), self._checks_finite())
+        executor = Executor(definition, self.jit, self._checks_finite())
         self.nets[definition.name] = CreatedNet(self, executor)
         return self.nets[definition.name]
 
@@ -107,7 +115,7 @@ class Workspace:
             work = NetDef(op=work)
         serialized = _serialized(work)
         make = self._remembered if len(serialized) < _REMEMBERED_NET_BYTES else _executor
-        CreatedNet(self, make(serialized, self._jit_mode(), self._checks_finite())).run()
+        CreatedNet(self, make(serialized, self.jit, self._checks_finite())).run()
 
     def clear(self) -> None:
         """Drop all of this workspace's own blobs and nets."""
@@ -120,12 +128,6 @@ class Workspace:
             return self._store[name]
         except KeyError:
             raise Error(f"there is no blob {name!r}{did_you_mean(name, self._store)}") from None
-
-    def _jit_mode(self) -> str:
-        mode = self._jit or os.environ.get("NETRT_JIT") or "auto"
-        if mode not in get_args(JitMode):
-            raise Error(f"expected NETRT_JIT or jit as one of {get_args(JitMode)}, got {mode!r}")
-        return mode
 
     def _checks_finite(self) -> bool:
         if self._check_finite is not None:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netrt import workspace
 from netrt.core import Net
 from netrt.errors import Error
 from netrt.proto import DeviceOption, NetDef, OperatorDef
+from netrt.runtime.executor import JitMode
 from netrt.testing.comparison import Tolerance
 from netrt.testing.trial import Placement, Trial, pick
 
@@ -136,9 +138,11 @@ class NetGradientChecker:
                 "expected two or more nets, each with equally many outputs, "
                 f"got {len(nets)} nets with {counts} outputs"
             )
+        # The threshold leaves no room for two kinds of rounding: all are compiled, or none is.
+        jit: JitMode = "all" if workspace.current().jit in ("always", "all") else "never"
         results = []
         for net, blobs in zip(nets, outputs, strict=True):
-            trial, names = Trial.of_net(net, input_values or {}), _names("outputs", blobs)
+            trial, names = Trial.of_net(net, input_values or {}, jit), _names("outputs", blobs)
             labels = [f"output {index} ({name!r})" for index, name in enumerate(names)]
             values = trial.run(names)
             gradients = _gradients_of_sum(trial, pick("output", names, outputs_with_grad_ids))

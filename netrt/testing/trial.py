@@ -42,10 +42,12 @@ class Trial:
         self._feed(home, inputs)
 
     @classmethod
-    def of_net(cls, net: Net | NetDef, inputs: Mapping[Any, object]) -> "Trial":
+    def of_net(
+        cls, net: Net | NetDef, inputs: Mapping[Any, object], jit: JitMode | None = None
+    ) -> "Trial":
         """It also sees the blobs of the current workspace."""
         definition = net if isinstance(net, NetDef) else net.Proto()
-        return cls(definition, inputs, workspace.current().child())
+        return cls(definition, inputs, Workspace(workspace.current(), jit=jit))
 
     @classmethod
     def of_operator(
