@@ -205,11 +205,8 @@ def _cycles(repeat: Repeat, target: Target) -> float:
     weight_bytes = sum(typical(buffer.size) * buffer.dtype.itemsize for buffer in weights)
     # Parts each read all the weights. Threads that share kernels each keep a slice in their cache.
     weight_bytes //= 1 if repeat.split else target.threads
-    total = (
-        weight_bytes / cost.SHARED_CACHE_BYTES_PER_CYCLE
-        if weight_bytes > target.cache_bytes * 0.7
-        else 0
-    )
+    cached = weight_bytes <= target.cache_bytes // 2  # the rest is for data, and a sibling thread
+    total = 0 if cached else weight_bytes / cost.SHARED_CACHE_BYTES_PER_CYCLE
     for kernel in kernels:
         cycles = typical(cost.ticks(kernel, target)) / cost.TICKS_PER_CYCLE
         shared = not repeat.split and cycles > cost.WORTH_SHARING_CYCLES
