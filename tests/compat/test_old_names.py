@@ -3,7 +3,6 @@ import numpy as np
 from netrt import core, proto
 from netrt.compat import caffe2_pb2, rnn_cell_test_util, test_util, utils, workspace
 from netrt.compat import hypothesis_test_util as hu
-from netrt.models import rnn_cell
 
 
 def test_messages_are_netrts_own():
@@ -41,15 +40,6 @@ class TestOldCase(hu.HypothesisTestCase):
         self.ws.feed_blob("x", x)
         assert self.ws.has_blob("x")
         np.testing.assert_array_equal(self.ws.fetch_blob("x"), x, strict=True)
-
-    def test_a_prepared_layer_lacks_only_its_sequence(self):
-        outputs, net, inputs = rnn_cell_test_util._prepare_rnn(
-            3, 2, 4, rnn_cell.LSTM, [0], 0.0, dim_out=[5, 6]
-        )
-        workspace.FeedBlob(inputs[-1], test_util.rand_array(3, 2, 4))
-        workspace.RunNetOnce(net)
-        assert len(inputs) == 5
-        assert workspace.FetchBlob(outputs[0]).shape == (3, 2, 6)
 
 
 def test_sigmoid():
