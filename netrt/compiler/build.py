@@ -1,6 +1,6 @@
 """The primitives: one function for each kind of node."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,15 @@ def reduce(op: str, x: Node, axes: Sequence[int]) -> Node:
 def concat(parts: Sequence[Node], axis: int) -> Node:
     length = extents.total(part.shape[axis] for part in parts)
     return Node("concat", parts, replaced(parts[0].shape, axis, length), parts[0].dtype, axis)
+
+
+def parts_of(whole: Node) -> Iterator[tuple[Node, Extent, Extent]]:
+    """Each part of a concatenation, with its start and its length along the joined axis."""
+    start: Extent = 0
+    for part in whole.inputs:
+        length = part.shape[whole.attribute]
+        yield part, start, length
+        start = start + length
 
 
 def matmul(a: Node, b: Node) -> Node:

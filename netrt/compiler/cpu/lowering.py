@@ -96,12 +96,10 @@ class Lowering:
             return []
         whole = self._homes.setdefault(node, _new_view(node))
         ndim, axis = len(node.shape), node.attribute
-        start: Extent = 0
         destinations = []
-        for part in node.inputs:
+        for part, start, _ in build.parts_of(node):
             starts = build.replaced((0,) * ndim, axis, start)
             destinations.append((part, whole.sliced(starts, (1,) * ndim, part.shape), node.scope))
-            start = start + part.shape[axis]
         return destinations
 
     def _find_homes(self, node: Node) -> None:

@@ -157,12 +157,10 @@ def _is_recomputed(product: Node) -> bool:
 
 
 def _product_by_parts(joined: Node, product: Node) -> Node:
-    terms, start = [], 0
-    for part in joined.inputs:
-        width = part.shape[joined.attribute]
+    terms = []
+    for part, start, width in build.parts_of(joined):
         rows = build.reshape(part, (product.shape[0], width))
         terms.append(build.matmul(rows, build.slice_along(product.inputs[1], 0, start, width)))
-        start += width
     return functools.reduce(functools.partial(build.elementwise, "add"), terms)
 
 

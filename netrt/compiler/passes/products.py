@@ -1,7 +1,6 @@
 """Giving matrix products the shapes that a tiled kernel is good at."""
 
 from netrt.compiler import build
-from netrt.compiler.extents import Extent
 from netrt.compiler.ir import VIEWS, Graph, Node, replace, rewrite, walk
 from netrt.compiler.passes.simplify import simplified, simplify
 
@@ -44,11 +43,9 @@ def merge_products(graph: Graph) -> Graph:
         if len(weights) < 2 or original.inputs[1] not in weights:
             return None
         axis = len(node.shape) - 1
-        start: Extent = 0
-        for weight in weights[: weights.index(original.inputs[1])]:
-            start = start + weight.shape[axis]
-        merged = build.matmul(node.inputs[0], build.concat(weights, axis))
-        return build.slice_along(merged, axis, start, node.shape[axis])
+        joined = build.concat(weights, axis)
+        _, start, width = list(build.parts_of(joined))[weights.index(original.inputs[1])]
+        return build.slice_along(build.matmul(node.inputs[0], joined), axis, start, width)
 
     return simplify(replace(graph, rule))
 

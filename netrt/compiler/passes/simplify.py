@@ -118,13 +118,10 @@ def _slice(node: Node, x: Node) -> Node | None:
         return build.broadcast(build.slice_(source, starts, steps, shape), node.shape)
     if x.op == "concat" and steps[x.attribute] == 1:
         axis = x.attribute
-        start = starts[axis]
-        for part in x.inputs:
-            if surely_at_least(start, 0) and surely_at_least(
-                part.shape[axis], start + node.shape[axis]
-            ):
+        for part, offset, length in build.parts_of(x):
+            start = starts[axis] - offset
+            if surely_at_least(start, 0) and surely_at_least(length, start + node.shape[axis]):
                 return build.slice_(part, build.replaced(starts, axis, start), steps, node.shape)
-            start = start - part.shape[axis]
     return None
 
 

@@ -14,11 +14,8 @@ def share_stacks(graph: Graph) -> Graph:
     within: dict[tuple[Loop, Node], tuple[Node, Extent, Extent]] = {}
     for node in walk(graph):
         if node.op == "stack" and (whole := node.inputs[1]).op == "concat":
-            start: Extent = 0
-            for part in whole.inputs:
-                length = part.shape[whole.attribute]
+            for part, start, length in build.parts_of(whole):
                 within.setdefault((node.loop, without_reshapes(part)), (whole, start, length))
-                start = start + length
 
     rebuilt: dict[Node, Node] = {}
 
