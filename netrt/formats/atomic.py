@@ -81,7 +81,8 @@ class _Draft:
 
 
 def _sync(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
+    # In text mode, Windows cuts a final byte 0x1A off a file that it opens for update.
+    descriptor = os.open(path, flags | getattr(os, "O_BINARY", 0))
     try:
         os.fsync(descriptor)
     finally:

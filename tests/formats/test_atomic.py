@@ -5,12 +5,13 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 from netrt import Error
 from netrt.deploy.caffe2.files import read_pair
 from netrt.formats.atomic import replacing, replacing_all
-from netrt.formats.blob_files import read_blobs
+from netrt.formats.blob_files import read_blobs, write_blobs
 
 
 def write(path, data=b"new"):
@@ -30,6 +31,17 @@ def test_the_file_changes_only_at_the_end(old):
         assert (old.read_bytes(), temporary.suffix) == (b"old", ".bin")
     assert old.read_bytes() == b"new"
     assert list(old.parent.iterdir()) == [old]
+
+
+def test_no_byte_is_taken_for_the_end_of_a_text_or_of_a_line(old):
+    write(old, b"\n\r\n\x1a")
+    assert old.read_bytes() == b"\n\r\n\x1a"
+
+
+def test_a_checkpoint_that_ends_in_ctrl_z_loads(tmp_path):
+    write_blobs(tmp_path / "saved", {"w": np.ones(26, np.float32)})
+    assert (tmp_path / "saved").read_bytes().endswith(b"\x1a")
+    assert read_blobs(tmp_path / "saved").values["w"].tolist() == [1] * 26
 
 
 def test_an_interruption_leaves_nothing_behind(old):
