@@ -39,7 +39,7 @@ def test_no_byte_is_taken_for_the_end_of_a_text_or_of_a_line(old):
 
 
 def test_a_checkpoint_that_ends_in_ctrl_z_loads(tmp_path):
-    write_blobs(tmp_path / "saved", {"w": np.ones(26, np.float32)})
+    write_blobs(tmp_path / "saved", {"b": np.ones(1, np.float32), "w": np.ones(26, np.float32)})
     assert (tmp_path / "saved").read_bytes().endswith(b"\x1a")
     assert read_blobs(tmp_path / "saved").values["w"].tolist() == [1] * 26
 
