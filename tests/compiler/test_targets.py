@@ -17,6 +17,7 @@ TARGETS = {
     ),
     "avx2": Target(X86, "x86-64-v3", "+avx2,+avx,+fma,+f16c"),
     "sse4": Target(X86, "x86-64-v2", "+sse4.2"),
+    "sse2": Target(X86, "x86-64", "+sse2"),
     "neon": Target(ARM, "generic", "+neon"),
 }
 ELF_MACHINES = {X86: 62, ARM: 183}

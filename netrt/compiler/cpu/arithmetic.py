@@ -28,7 +28,8 @@ def cast(x: Value, dtype: DType) -> Value:
         return x
     if np.float16 in (old, dtype) and np.float32 not in (old, dtype):
         # Processors convert float16 to and from float32 only.
-        return cast(cast(x, np.dtype(np.float32)), dtype)
+        single = _round_to_odd(x) if old == np.float64 else cast(x, np.dtype(np.float32))
+        return cast(single, dtype)
     if dtype.kind == "b":
         return x.differs(0)
     if old.kind == "f" and dtype.kind == "f":
@@ -42,6 +43,14 @@ def cast(x: Value, dtype: DType) -> Value:
     if old.kind == "b" or dtype.itemsize > old.itemsize:
         return x.convert("sext" if old.kind == "i" else "zext", dtype)
     return x.convert("trunc" if dtype.itemsize < old.itemsize else "bitcast", dtype)
+
+
+def _round_to_odd(x: Value) -> Value:
+    """As float32, with the last bit set if any were lost: rounding that again is rounding once."""
+    nearest = x.convert("fptrunc", np.float32)
+    widened, bits = nearest.convert("fpext", np.float64), nearest.convert("bitcast", np.uint32)
+    truncated = (widened.intrinsic("fabs") > x.intrinsic("fabs")).select(bits - 1, bits)
+    return widened.differs(x).select(truncated | 1, bits).convert("bitcast", np.float32)
 
 
 def _extreme(beats: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from netrt.compiler.cpu import float16
 from netrt.compiler.cpu.target import Target
 
 __all__: list[str] = []
@@ -34,10 +35,12 @@ if hasattr(os, "register_at_fork"):  # or a child could find it held by a thread
 
 
 def object_code(text: str, target: Target) -> bytes:
+    if target.is_x86 and not target.has("f16c"):
+        text += "\n" + float16.emit_conversions(target)
     with _LLVM_LOCK:
         machine = _machine(target)
         module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         # The text is vectorised and tiled already. It needs only tidying, which is quick.
         passes = llvm.create_new_module_pass_manager()
@@ -73,8 +76,10 @@ class Library:
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # The large code model. The linker puts code, constants and the functions that they call at any
+    # distance from each other, and aborts the process if a relocation cannot span it.
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=2, reloc="default", codemodel="jitdefault"
     )
 
 

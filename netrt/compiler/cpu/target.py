@@ -12,6 +12,20 @@ from netrt.errors import Error
 
 __all__: list[str] = []
 
+# The values of NETRT_MAX_ISA: LLVM's processor for each, and the features that it allows.
+_SSE2 = "64bit cmov cx8 fxsr mmx sse sse2"
+_SSE4 = f"{_SSE2} crc32 cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3"
+_AVX = f"{_SSE4} avx xsave"
+_AVX2 = f"{_AVX} avx2 bmi bmi2 f16c fma lzcnt movbe"
+_X86_LEVELS = {
+    "sse2": ("x86-64", _SSE2),
+    "sse4": ("x86-64-v2", _SSE4),
+    "avx": ("x86-64-v2", _AVX),
+    "avx2": ("x86-64-v3", _AVX2),
+    "avx512": ("x86-64-v4", f"{_AVX2} avx512bw avx512cd avx512dq avx512f avx512vl"),
+}
+_ARM_LEVELS = {"neon": ("generic", "")}  # every 64-bit ARM has it
+
 
 class Target(NamedTuple):
     triple: str
@@ -28,6 +42,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
@@ -39,11 +57,23 @@ class Target(NamedTuple):
         """Elements in a vector register. Narrow types are handled as many at a time as float32."""
         return self.vector_bytes // max(4, dtype.itemsize)
 
+    def capped(self, isa: str) -> "Target":
+        """Without the features beyond an instruction set. It gains none that it lacks."""
+        levels = _X86_LEVELS if self.is_x86 else _ARM_LEVELS if self.is_arm else {}
+        if isa not in levels:
+            raise Error(f"expected NETRT_MAX_ISA as one of {tuple(levels)}, got {isa!r}")
+        cpu, allowed = levels[isa]
+        # What is allowed but absent is turned off by name, or the processor would bring it.
+        flags = [("+" if self.has(name) else "-") + name for name in allowed.split()]
+        return self._replace(cpu=cpu, features=",".join(flags))
+
 
 @functools.cache
 def host() -> Target:
     features = llvm.get_host_cpu_features().flatten()
     target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, _thread_count())
+    if isa := os.environ.get("NETRT_MAX_ISA"):
+        target = target.capped(isa)
     try:
         size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
         return target._replace(cache_bytes=int(size.strip().removesuffix("K")) << 10)

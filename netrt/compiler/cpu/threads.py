@@ -62,12 +62,20 @@ def flushing_subnormals(function: Function, target: Target) -> Iterator[None]:
 @contextmanager
 def timing(clock: Value, target: Target) -> Iterator[None]:
     """Add the time of a block, in ticks of some constant rate, to a word; unless that is null."""
-    function, now = clock.function, f"@llvm.read{'cycle' if target.is_x86 else 'steady'}counter"
+    function = clock.function
     with function.when(clock.is_set()):
-        clock.store(clock.load(I64) - function.call(I64, now))
+        clock.store(clock.load(I64) - _now(function, target))
     yield
     with function.when(clock.is_set()):
-        clock.store(clock.load(I64) + function.call(I64, now))
+        clock.store(clock.load(I64) + _now(function, target))
+
+
+def _now(function: Function, target: Target) -> Value:
+    if target.is_arm:
+        # Its cycle counter is for the kernel only, and LLVM's steady counter is always 0.
+        timer = 'metadata !{!"cntvct_el0"}'
+        return function.write(I64, f"call i64 @llvm.read_volatile_register.i64({timer})")
+    return function.call(I64, "@llvm.readcyclecounter")
 
 
 def emit_pool(target: Target) -> str:
@@ -222,5 +230,5 @@ def _atomic(operation: str, word: Value, operand: Value | int) -> Value:
 def _pause(function: Function, target: Target) -> None:
     if target.is_x86:
         function.call_void("@llvm.x86.sse2.pause")
-    elif target.triple.startswith(("aarch64", "arm64")):
+    elif target.is_arm:
         function.call_void("@llvm.aarch64.isb", function.constant(I32, 15))
