@@ -2,6 +2,7 @@
 
     python tools/public_api.py > tests/public_api.txt
 
+Public is what a module lists in `__all__`; a module without one is private.
 A test compares the two. A line of that file may gain an optional parameter, but lose nothing.
 """
 
@@ -89,7 +90,7 @@ def public_api() -> Iterator[str]:
     described = {}
     for name in sorted(["netrt", *names], key=lambda name: (name.count("."), name)):
         module = importlib.import_module(name)
-        for public in sorted([*module.__all__, *HANDED_OUT.get(name, ())]):
+        for public in sorted([*vars(module).get("__all__", ()), *HANDED_OUT.get(name, ())]):
             yield from describe(f"{name}.{public}", getattr(module, public), described)
     for name, subcommand in sorted(command.commands.items()):
         yield " ".join(["netrt", name, *(flag for x in subcommand.params for flag in x.opts)])
