@@ -11,12 +11,12 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netrt.devices import cgroups
 from netrt.errors import Error
 
 __all__: list[str] = []
@@ -118,20 +118,4 @@ def _system_limits() -> Iterator[int]:
         yield mmap.PAGESIZE * os.sysconf("SC_PHYS_PAGES")
         limits = (resource.getrlimit(x)[0] for x in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
         yield from (limit for limit in limits if limit > 0)  # infinity is -1, or huge
-    yield from cgroup_limits(Path("/"))
-
-
-def cgroup_limits(root: Path) -> Iterator[int]:
-    """Those of the process's control group and of the groups above it, in version 2 or 1."""
-    try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-    except (OSError, ValueError):
-        return
-    for controllers, group in (line.split(":", 2)[1:] for line in lines if line.count(":") > 1):
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-        own = Path(group.lstrip("/"))
-        for folder in (own, *own.parents):  # a container sees its own group as the topmost
-            with suppress(OSError, ValueError):  # no such group here, or the word "max"
-                yield int((root / "sys/fs/cgroup" / mount / folder / name).read_text())
+    yield from cgroups.memory_limits()

@@ -18,30 +18,24 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from netrt.devices import launchers
+from netrt.devices.cores import allowance
 from netrt.errors import Error
 
 __all__: list[str] = []
 
 HostArray: TypeAlias = NDArray[Any]
 
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 _DEFAULT_TIMEOUT = 1800
 _EAGER_SECONDS = 0.01  # after which a waiting rank sleeps between looks, and frees its core
 _ENDED = -1
 
 
-def launched() -> int:
-    """How many ranks the launcher says that it started; 1 without a launcher."""
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    return next((int(size) for size in sizes if size.isdecimal()), 1)
-
-
 @functools.cache
 def job() -> "Job | None":
     """This process's job, which the first call joins; None if it is the only rank."""
-    # A launcher that speaks PMIx leaves it to MPI to tell the size.
-    return Job() if launched() > 1 or "PMIX_RANK" in os.environ else None
+    return Job() if launchers.may_have_started_ranks() else None
 
 
 class Job:
@@ -52,9 +46,9 @@ class Job:
         self._comm = self._mpi.COMM_WORLD.Dup()  # apart from the program's own messages
         self.rank: int = self._comm.Get_rank()
         self.size: int = self._comm.Get_size()
-        if self.size < launched():
+        if self.size < (launched := launchers.mpi_size() or 1):
             raise Error(
-                f"mpiexec started {launched()} ranks, but MPI sees {self.size}: "
+                f"mpiexec started {launched} ranks, but MPI sees {self.size}: "
                 "use the mpiexec of the MPI library that mpi4py loads"
             )
         self._process = os.getpid()
@@ -122,12 +116,9 @@ class Job:
         """Give this rank its share of the cores that it may use, unless the user has chosen."""
         from threadpoolctl import threadpool_limits
 
-        affinity = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
-        cores = set(affinity(0))
-        host = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
-        rivals = sum(bool(cores & theirs) for theirs in host.allgather(cores))
+        own, host = allowance(), self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
+        share = own.share(host.allgather(own))
         host.Free()
-        share = max(len(cores) // rivals, 1)
         if not os.environ.get("NETRT_NUM_THREADS"):
             os.environ["NETRT_NUM_THREADS"] = str(share)
         if not any(os.environ.get(name) for name in _BLAS_VARIABLES):
@@ -147,7 +138,8 @@ def _wait_for_all_ranks_to_start() -> Any:
     faulthandler.dump_traceback_later(_timeout(), exit=True, file=2)
     try:
         import threadpoolctl  # noqa: F401
-        from mpi4py import MPI
+
+        return _started_mpi()
     except ImportError as error:
         raise Error(
             f"this program was started as one of several ranks, but: {error}; "
@@ -155,6 +147,19 @@ def _wait_for_all_ranks_to_start() -> Any:
         ) from None
     finally:
         faulthandler.cancel_dump_traceback_later()
+
+
+def _started_mpi() -> Any:
+    import mpi4py
+
+    must_check = launchers.speaks_pmix() and "mpi4py.MPI" not in sys.modules
+    if must_check:
+        mpi4py.rc(initialize=False, finalize=True)
+    from mpi4py import MPI
+
+    if must_check:
+        launchers.check_library(MPI.get_vendor()[0], MPI.Get_library_version())
+        MPI.Init_thread(getattr(MPI, f"THREAD_{mpi4py.rc.thread_level.upper()}"))
     return MPI
 
 
@@ -187,5 +192,6 @@ def _end_job(message: str) -> None:
         signal.raise_signal(signal.SIGTERM)
 
 
-if launched() > 1:  # a rank can fail before it joins, while the others wait for it to
+# A rank can fail before it joins, while the others wait for it to.
+if (launchers.mpi_size() or 1) > 1:
     end_job_on_uncaught_error()

@@ -66,24 +66,6 @@ def test_a_bad_setting_is_named(setting, limit):
         Workspace().run(Op("ConstantFill", [], "y", shape=[1]))
 
 
-@pytest.mark.parametrize(
-    ("groups", "files", "expected"),
-    [
-        ("0::/", {"memory.max": "100\n"}, [100]),
-        ("0::/a/b", {"a/b/memory.max": "max\n", "a/memory.max": "200\n"}, [200]),
-        ("5:cpu:/c\n4:memory:/docker/1", {"memory/memory.limit_in_bytes": "300\n"}, [300]),
-        ("4:cpu,memory:/a", {"memory/a/memory.limit_in_bytes": "400\n"}, [400]),
-        ("garbage", {"memory.max": "100\n"}, []),
-    ],
-)
-def test_control_groups_of_both_versions(groups, files, expected, tmp_path):
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (files | {"proc/self/cgroup": groups}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert list(memory.cgroup_limits(tmp_path)) == expected
-
-
 def error_of(program, **environment):
     """In a new process, which has no freed memory to use again."""
     start = "import numpy as np; from netrt import *; from netrt.core import CreateOperator as Op\n"

@@ -7,6 +7,8 @@ import pytest
 
 import netrt
 from netrt import Error, ModelHelper
+from netrt.devices.cores import allowance
+from netrt.devices.ranks import job
 from netrt.models.parallel import World
 from tests.models import rank_program
 from tests.models.launch import launch
@@ -55,7 +57,7 @@ def test_buckets_keep_each_blobs_shape_and_type(ranks):
 
 
 def test_ranks_on_one_host_share_its_cores(ranks):
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = min([len(allowance().cores), *allowance().quotas.values()])
     for rank in ranks:
         assert set(rank["threads"]) == {max(cores // 2, 1)}
 
@@ -94,6 +96,23 @@ def test_several_ranks_do():
     finished = launch(2, "-c", WITHOUT_MPI4PY)
     assert finished.returncode != 0
     assert "its extra 'mpi'" in finished.stderr
+
+
+def test_a_launcher_that_speaks_pmix_is_refused_before_mpich_aborts():
+    program = "from netrt.devices.ranks import job; job()"
+    environment = os.environ | {"PMIX_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"}
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode != 0
+    assert "started by Open MPI's launcher" in done.stderr
+
+
+def test_under_torchrun_no_process_trains_alone(monkeypatch):
+    for name, value in {"TORCHELASTIC_RUN_ID": "none", "RANK": "1", "WORLD_SIZE": "4"}.items():
+        monkeypatch.setenv(name, value)
+    job.cache_clear()
+    with pytest.raises(Error, match=r"torchrun started 4 .* `mpiexec -n 4"):
+        rank_program.build(rank_program.mlp, rank_program.sgd)
 
 
 def test_all_gradients_travel_in_two_operators():

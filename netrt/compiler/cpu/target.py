@@ -8,6 +8,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from netrt.compiler.ir import DType
+from netrt.devices.cores import thread_count
 from netrt.errors import Error
 
 __all__: list[str] = []
@@ -71,7 +72,7 @@ class Target(NamedTuple):
 @functools.cache
 def host() -> Target:
     features = llvm.get_host_cpu_features().flatten()
-    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, _thread_count())
+    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, thread_count())
     if isa := os.environ.get("NETRT_MAX_ISA"):
         target = target.capped(isa)
     try:
@@ -79,11 +80,3 @@ def host() -> Target:
         return target._replace(cache_bytes=int(size.strip().removesuffix("K")) << 10)
     except (OSError, ValueError):
         return target
-
-
-def _thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limit = os.environ.get("NETRT_NUM_THREADS") or str(cores or 1)
-    if not limit.isdecimal() or int(limit) < 1:
-        raise Error(f"expected a positive number in NETRT_NUM_THREADS, got {limit!r}")
-    return min(cores or 1, int(limit))
