@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from netrt.deploy.input_shapes import InputShapes
 from netrt.deploy.model import Model
 from netrt.devices.device import HOST, Device, device_of, gpu_arrays
 from netrt.errors import Error, did_you_mean
@@ -21,6 +22,7 @@ class Feeder:
     """Turns a caller's inputs into blobs of the types, and on the devices, that a model expects."""
 
     def __init__(self, model: Model, devices: Mapping[str, Device]) -> None:
+        self.shapes = InputShapes(model)
         self._inputs = {name: devices.get(name, HOST) for name in model.inputs}
         self._dtypes = {name: kind.dtype for name, kind in model.input_types.items()}
         floats = [x.dtype for x in model.weights.values() if is_array(x) and x.dtype.kind == "f"]

@@ -109,7 +109,12 @@ class Predictor:
         or stay on the GPU if an input came from there.
         """
         runs = self._runs(outputs)
-        results = runs.run(self._feeder.blobs(inputs))
+        blobs = self._feeder.blobs(inputs)
+        try:
+            results = runs.run(blobs)
+        except Error as error:
+            self._feeder.shapes.blame(error, blobs)
+            raise
         return self._feeder.outputs(runs.route.outputs, results, inputs)
 
     def stream(

@@ -75,7 +75,11 @@ class Predictor:
         if missing := [name for name in self._needed if name not in blobs]:
             listed, hint = ", ".join(map(repr, missing)), did_you_mean(missing[0], blobs)
             raise Error(f"no value was given for the input {listed}{hint}")
-        values = dict(zip(self._function.outputs, self._function(blobs), strict=True))
+        try:
+            values = dict(zip(self._function.outputs, self._function(blobs), strict=True))
+        except Error as error:
+            self._feeder.shapes.blame(error, blobs)
+            raise
         tensors = {name: value for name, value in values.items() if is_array(value)}
         results = {name: from_blob(name, values[name]) for name in values.keys() - tensors.keys()}
         results |= dict(zip(tensors, unshared(list(tensors), list(tensors.values())), strict=True))

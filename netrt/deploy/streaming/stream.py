@@ -48,12 +48,16 @@ class Stream:
         blobs = self._feeder.blobs(inputs)
         if self._fixed:
             blobs = {**self._fixed, **blobs}
-        stepper = self._stepper or self._find_stepper(blobs)
-        blobs.update(self._states if self._stepper else self._states_for(stepper, blobs))
         try:
-            results = stepper.advance.run(blobs, stepper.admit)
-        except Error:
-            self._check_rows(stepper, blobs)
+            stepper = self._stepper or self._find_stepper(blobs)
+            blobs.update(self._states if self._stepper else self._states_for(stepper, blobs))
+            try:
+                results = stepper.advance.run(blobs, stepper.admit)
+            except Error:
+                self._check_rows(stepper, blobs)
+                raise
+        except Error as error:
+            self._feeder.shapes.blame(error, blobs)
             raise
         states = dict(zip(stepper.states, results[len(self._outputs) :]))  # noqa: B905
         outputs = self._feeder.outputs(self._outputs, results, inputs)
