@@ -103,6 +103,7 @@ def net_from_text(text: bytes | str) -> NetDef:
     """A net in text format, as a file holds it or, in older files, a string argument."""
     try:
         text = text if isinstance(text, str) else text.decode()
+        text = re.sub(r"\r\n?", "\n", text)  # the parser ends a comment only at a line feed
         if "cuda_gpu_id" in text:
             text = _OLD_FIELD.sub(lambda match: "device_id" if match[1] else match[0], text)
         check_complete(net := text_format.Parse(text, NetDef()))

@@ -53,7 +53,7 @@ _NET_FIELDS = "|".join(NetDef.DESCRIPTOR.fields_by_name)
 _TEXT_SIGNATURES = {
     FileKind.LFS_POINTER: r"version https://\S*(git-lfs|hawser)",
     FileKind.HTML: r"(?i)\s*<(!doctype html|html)",
-    FileKind.TEXT_NET: rf"(?:\s|#[^\n]*+)*+(?:{_NET_FIELDS})\s*[:{{<]",
+    FileKind.TEXT_NET: rf"(?:\s|#[^\r\n]*+)*+(?:{_NET_FIELDS})\s*[:{{<]",
     FileKind.TEXT: r"[\t\n\r -~][^\0-\x08\x0b\x0c\x0e-\x1f]*\Z",
 }
 _NET_TAGS = b"\x0a\x12\x1a\x20\x2a\x32\x3a\x42\x4a"

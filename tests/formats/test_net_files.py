@@ -27,6 +27,8 @@ FORMS = {
     "text": TEXT.encode(),
     "bom": TEXT.encode("utf-8-sig"),
     "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "cr": f"# a net\n{TEXT}".replace("\n", "  # and\r").encode(),
+    "cr in the middle": TEXT.replace("external_input", "# fed\rexternal_input").encode(),
     "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": f"\ufeff{TEXT}".encode("utf-16-be"),
     "blank line first": f"\n{TEXT}".encode(),
