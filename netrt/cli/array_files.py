@@ -25,12 +25,13 @@ _DAMAGE = (
     *(ValueError, TypeError, EOFError, OverflowError, SyntaxError, RuntimeError),
     *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
 )
+_UNNAMED = "arr_0"  # what np.savez(path, x) calls x
 
 
 class Given:
     """The arrays that `--input` options name, for a model with these inputs.
 
-    An option is `NAME=FILE.npy`, or `FILE.npz`, or `FILE.npy` if the model has only one input.
+    An option is `NAME=FILE`, or `FILE.npz`, or `FILE.npy` if the model has only one input.
     """
 
     def __init__(self, options: Iterable[str], inputs: Sequence[str]) -> None:
@@ -41,11 +42,11 @@ class Given:
             name, path = _split(option, inputs)
             self.paths.append(path)
             if name is None and identify_file(path) is not FileKind.NPY:
-                _add(archived, _read_npz(path), inputs)
+                _add(archived, _named(_read_npz(path), path, inputs), inputs)
             elif name is None and len(inputs) != 1:
                 raise Error(f"expected NAME={path}, with NAME one of {_listed(inputs)}")
             else:
-                _add(single, {inputs[0] if name is None else name: _read_npy(path)}, inputs)
+                _add(single, {inputs[0] if name is None else name: _read_one(path)}, inputs)
         self.arrays = archived | single
 
 
@@ -78,6 +79,24 @@ def _split(option: str, inputs: Sequence[str]) -> tuple[str | None, str]:
     readings: list[tuple[str | None, str]] = [cut for cut in reversed(cuts) if cut[0] in inputs]
     existing = (each for each in (*readings, (None, option)) if os.path.lexists(each[1]))
     return next(existing, [*readings, *cuts, (None, option)][0])
+
+
+def _named(arrays: dict[str, Any], path: str, inputs: Sequence[str]) -> dict[str, Any]:
+    """An unnamed array is the only input. For several, their order would be a guess."""
+    if _UNNAMED not in arrays or _UNNAMED in inputs:
+        return arrays
+    if len(arrays) == len(inputs) == 1:
+        return {inputs[0]: arrays[_UNNAMED]}
+    raise Error(
+        f"{path!r} holds {_listed(arrays)}, but the model's inputs are {_listed(inputs)}: "
+        "name each array, as in np.savez(path, NAME=array)"
+    )
+
+
+def _read_one(path: str) -> NDArray[Any]:
+    if identify_file(path) is FileKind.ZIP and list(arrays := _read_npz(path)) == [_UNNAMED]:
+        return arrays[_UNNAMED]
+    return _read_npy(path)
 
 
 def _add(arrays: dict[str, Any], more: Mapping[str, Any], inputs: Sequence[str]) -> None:

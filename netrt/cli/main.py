@@ -13,6 +13,7 @@ import numpy as np
 
 from netrt.cli.array_files import Given, write_arrays
 from netrt.cli.text import first_line, printable, table, type_of
+from netrt.deploy.caffe2.folder import find_init_net, find_predict_net
 from netrt.deploy.feeds import Feeder
 from netrt.deploy.files import read_model, write_model
 from netrt.deploy.predictor import Predictor
@@ -99,9 +100,13 @@ def convert(source: str, target: str, inputs: Sequence[str], allow_effects: bool
     model = read_model(source, allow_effects=allow_effects)
     given = Given(inputs, model.inputs)
     _refuse_overwriting(target, source, given)
-    examples = Feeder(model, {}).blobs(given.arrays)
-    if examples:  # a file should not promise shapes that its net cannot take
-        infer([placed(model.net, HOST)], {**model.weights, **examples})
+    feeder = Feeder(model, {})
+    if examples := feeder.blobs(given.arrays):
+        try:  # a file should not promise shapes that its net cannot take
+            infer([placed(model.net, HOST)], {**model.weights, **examples})
+        except Error as error:
+            feeder.shapes.blame(error, examples)
+            raise
     unknown = [name for name in model.inputs if name not in {*examples, *model.input_types}]
     if unknown and Path(target).suffix.lower() == ".onnx":
         raise Error(
@@ -205,7 +210,10 @@ def _refuse_overwriting(target: str | None, model: str, given: Given) -> None:
         return
     if not target:
         raise Error("expected a path to write to, got an empty one")
-    nets = [path for stem in ("init", "predict") for path in Path(model).glob(f"*{stem}_net*")]
+    folder = Path(model)
+    nets = filter(
+        None, [find_init_net(folder), find_predict_net(folder)] if folder.is_dir() else []
+    )
     for role, sources in {"the model": [model, *map(str, nets)], "an input": given.paths}.items():
         for source in sources:
             with suppress(OSError):  # there is no such file yet

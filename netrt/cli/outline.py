@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netrt.deploy.caffe2 import signature
-from netrt.deploy.caffe2.files import find_net, run_init_net
+from netrt.deploy.caffe2.files import run_init_net
+from netrt.deploy.caffe2.folder import find_init_net, read_lone_net, read_nets
 from netrt.deploy.caffe2.minidb import confine_loads, parts_of, read_meta
 from netrt.deploy.files import read_model
 from netrt.deploy.model import Model, TensorType
@@ -41,8 +42,8 @@ class Outline(NamedTuple):
 
 def read_outline(path: str) -> Outline:
     if Path(path).is_dir():
-        if not any(Path(path).glob("*init_net*")):
-            return _lone(read_net(find_net(Path(path), "predict_net")))
+        if not find_init_net(Path(path)):
+            return _lone(read_lone_net(Path(path)))
         description = "Caffe2's init net and predict net"
     elif (kind := identify_file(path)) in _NET_KINDS:
         return _lone(read_net(path))
@@ -66,7 +67,7 @@ def _despite_init_net(path: Path, description: str) -> Outline | None:
     """The model with those weights that can be made safely; None if that is not the trouble."""
     inputs: Sequence[str] = ()
     if path.is_dir():
-        init, net = (read_net(find_net(path, stem)) for stem in ("init_net", "predict_net"))
+        init, net = read_nets(path)
         ops, outputs = list(init.op), list(net.external_output)
     elif identify_file(path) is FileKind.MINIDB:
         global_init, predict_init, net, inputs, outputs = parts_of(read_meta(path))

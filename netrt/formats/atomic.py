@@ -1,49 +1,79 @@
 """Saving a file so that a kill or a full disk leaves the previous one whole."""
 
 import errno
+import glob
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 from netrt.errors import Error
+from netrt.formats.scratch import scratch_folder
 
 __all__: list[str] = []
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+_SPARE = ".netrt-spare-"
+
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """An empty file beside `path`, with its suffix, that replaces it if the block succeeds."""
+    """An empty file with the suffix of `path`, that replaces it if the block succeeds."""
     with replacing_all([path]) as (temporary,):
         yield temporary
 
 
 @contextmanager
 def replacing_all(paths: Sequence[PathLike]) -> Iterator[list[Path]]:
-    """`replacing` for several files: all are on the disk before the first is renamed."""
-    drafts: list[_Draft] = []
+    """`replacing` for several files: all are on the disk before they are renamed, in order."""
     try:
-        for path in paths:
-            drafts.append(_Draft(Path(path)))
-        yield [draft.path for draft in drafts]
-        for draft in drafts:
-            draft.flush()
-        for draft in drafts:
-            draft.rename()
+        with ExitStack() as cleanup:
+            drafts = [_Draft(Path(path), cleanup) for path in paths]
+            yield [draft.path for draft in drafts]
+            for draft in drafts:
+                draft.flush()
+            for draft in drafts:
+                draft.rename()
     except OSError as error:
-        names = " and ".join(repr(os.fspath(path)) for path in paths)
+        shown = [path for path in paths if _SPARE not in Path(path).name]
+        names = " and ".join(repr(os.fspath(path)) for path in shown)
         raise Error(f"cannot write {names}: {error.strerror or error}") from None
-    finally:
-        for draft in drafts:
-            draft.discard()
+
+
+def spare_path(path: Path, tag: str) -> Path:
+    """For a hidden copy of `path`, which keeps two files that belong together whole in a save."""
+    return path.with_name(f".{path.name}{_SPARE}{tag}")
+
+
+def spares_of(path: Path) -> dict[str, Path]:
+    """By their tags."""
+    prefix = spare_path(path, "").name
+    spares = path.parent.glob(f"{glob.escape(prefix)}*")
+    return {spare.name.removeprefix(prefix): spare for spare in spares}
+
+
+def remove_spares(path: Path) -> None:
+    with suppress(OSError):
+        for spare in spares_of(path).values():
+            spare.unlink(missing_ok=True)
+
+
+def replace_with_data(path: Path, data: Path, write: Callable[[Path, Path, str], None]) -> None:
+    """Replace a file and the data file that it names, so that it never names the wrong one.
+
+    `write` takes a draft of each, and the data file's name. Over old data it is called twice.
+    """
+    for target in [spare_path(data, os.urandom(6).hex())] * data.exists() + [data]:
+        with replacing_all([target, path]) as (data_draft, draft):
+            write(draft, data_draft, target.name)
+    remove_spares(data)
 
 
 class _Draft:
-    def __init__(self, target: Path) -> None:
+    def __init__(self, target: Path, cleanup: ExitStack) -> None:
         if "\0" in str(target):
             raise OSError(errno.EINVAL, "the name holds a null character")
         mode = target.stat().st_mode if target.exists() else None
@@ -57,8 +87,9 @@ class _Draft:
             self.path = target
             return
         self._target = Path(os.path.realpath(target))
-        name = f".{target.stem[:40]}.partial-{os.urandom(6).hex()}{target.suffix[:16]}"
-        self.path = self._target.with_name(name)
+        # In a folder of its own, since a library that writes it may make more files beside it.
+        folder = cleanup.enter_context(scratch_folder(self._target.parent))
+        self.path = folder / f"draft{target.suffix[:16]}"
         self.path.touch(0o666 if mode is None else 0o600, exist_ok=False)
         self._mode = stat.S_IMODE(self.path.stat().st_mode if mode is None else mode)
 
@@ -73,11 +104,6 @@ class _Draft:
             self.path.replace(self._target)
             with suppress(OSError):  # not every system can open a folder
                 _sync(self._target.parent, os.O_RDONLY)
-
-    def discard(self) -> None:
-        if not self._direct:
-            with suppress(OSError):
-                self.path.unlink()
 
 
 def _sync(path: Path, flags: int) -> None:

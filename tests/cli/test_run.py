@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.cli.models import NASTY, arrays_in, assert_as_recorded, edit_lstm, op, pair, tag_for_gpu
+from tests.deploy.old_files import linear
 
 
 @pytest.fixture
@@ -166,3 +167,19 @@ def test_a_damaged_input_file_gives_a_result_or_one_line(netrt, negate, save):
         Path("bad").write_bytes(damaged)
         code, _, err = netrt.result("run", negate, "--input", "bad")
         assert code == 0 or (code, err.count("\n")) == (1, 1)
+
+
+def test_an_archive_of_one_unnamed_array(netrt):
+    Path("linear").mkdir()
+    for name, net in zip(("model_init.pb", "model.pb"), linear(), strict=True):
+        Path("linear", name).write_bytes(net.SerializeToString())
+    np.savez("x.npz", np.float32([[1, 1]]))
+    for option in ("x.npz", "x=x.npz"):
+        netrt("run", "linear", "--input", option, "--output", "y.npy")
+        assert np.load("y.npy").tolist() == [[3, 7]]
+    said = netrt.error("run", "linear", "--input", "x.npz", "--output", "linear/model.pb")
+    assert "which is the model" in said
+    assert "name each array" in netrt.error("run", "lstm", "--input", "x.npz")
+    np.savez("x.npz", np.ones(2), np.ones(2))
+    assert "name each array" in netrt.error("run", "linear", "--input", "x.npz")
+    assert "expected an .npy file" in netrt.error("run", "linear", "--input", "x=x.npz")

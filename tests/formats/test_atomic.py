@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,10 @@ from netrt.formats.blob_files import read_blobs, write_blobs
 def write(path, data=b"new"):
     with replacing(path) as temporary:
         temporary.write_bytes(data)
+
+
+def listing(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from netrt import ModelHelper, Workspace, brew, core, optimizer
-from netrt.deploy.caffe2.files import find_net
+from netrt.deploy.caffe2.folder import find_init_net, find_predict_net
 from netrt.deploy.effects import effects_of
 from netrt.deploy.files import read_model
 from netrt.formats.net_files import read_net
@@ -125,10 +125,10 @@ def stored(folder):
         return Subject(folder.name, model.net, dict(model.weights), inputs, list(model.outputs))
     for name, value in inputs.items():
         workspace.feed(name, value)
-    workspace.run(read_net(find_net(folder, "init_net")))
+    workspace.run(read_net(find_init_net(folder)))
     for name, value in inputs.items():  # the init net may have put a placeholder there
         workspace.feed(name, value)
-    net, outputs = find_net(folder, "predict_net"), np.load(folder / "expected.npz")
+    net, outputs = find_predict_net(folder), np.load(folder / "expected.npz")
     return of_workspace(folder.name, net, workspace, inputs, outputs)
 
 

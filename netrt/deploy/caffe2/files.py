@@ -10,6 +10,7 @@ from typing import Any
 from google.protobuf.message import EncodeError
 
 from netrt.deploy.caffe2 import signature
+from netrt.deploy.caffe2.folder import DIGITS_IN_NAME, INIT_NET, PREDICT_NET, read_nets
 from netrt.deploy.caffe2.init_net import check_size, fill_operators
 from netrt.deploy.caffe2.minidb import confine_loads, parts_of, read_meta
 from netrt.deploy.effects import refuse_effects
@@ -17,7 +18,7 @@ from netrt.deploy.model import Model
 from netrt.devices.device import HOST
 from netrt.errors import Error, did_you_mean
 from netrt.formats.arguments import make_argument
-from netrt.formats.atomic import PathLike, replacing_all
+from netrt.formats.atomic import PathLike, remove_spares, replacing_all, spare_path
 from netrt.formats.net_files import read_net
 from netrt.formats.wire import MOST_BYTES, field_header
 from netrt.graph import rewrite
@@ -28,15 +29,11 @@ from netrt.runtime.workspace import CreatedNet, Workspace
 
 __all__: list[str] = []
 
-_SUFFIXES = (".pb", ".pbtxt")
-
 
 def read_pair(folder: PathLike, *, allow_effects: bool = False) -> Model:
-    """The model in a folder with `init_net.*` and `predict_net.*`, binary or text."""
-    init, predict = (read_net(find_net(Path(folder), stem)) for stem in ("init_net", "predict_net"))
+    """The model in a folder with an init net and a predict net, binary or text."""
+    init, predict = read_nets(Path(folder))
     try:
-        if len({a.s for net in (init, predict) for a in net.arg if a.name == signature.PAIR}) > 1:
-            raise Error("its two nets are from different exports, as after a save that was killed")
         return model_from_nets(init, predict, allow_effects=allow_effects)
     except Error as error:
         raise Error(f"cannot read {os.fspath(folder)!r}: {error}") from None
@@ -76,9 +73,14 @@ def read_minidb(path: PathLike, *, allow_effects: bool = False) -> Model:
 
 
 def write_pair(model: Model, folder: PathLike) -> None:
-    """Write `init_net.pb` and `predict_net.pb` into a folder, which is made if need be."""
+    """Write `init_net.pb` and `predict_net.pb` into a folder, which is made if need be.
+
+    The model changes with the rename of the init net. Until the predict net follows, readers find
+    a spare copy of it by the digest in the init net.
+    """
     predict = predict_net_of(model)
-    pair = make_argument(signature.PAIR, hashlib.sha256(predict.SerializeToString()).hexdigest())
+    digest = hashlib.sha256(predict.SerializeToString()).hexdigest()
+    pair = make_argument(signature.PAIR, digest)
     predict.arg.append(pair)
     folder = Path(folder)
     is_new = not folder.exists()
@@ -87,9 +89,12 @@ def write_pair(model: Model, folder: PathLike) -> None:
     except (OSError, ValueError) as error:
         raise Error(f"cannot make the folder {str(folder)!r}: {error}") from None
     try:
-        with replacing_all([folder / "predict_net.pb", folder / "init_net.pb"]) as paths:
-            paths[0].write_bytes(predict.SerializeToString())
-            _write_init_net(model, NetDef(name=f"{predict.name}_init", arg=[pair]), paths[1])
+        spare = spare_path(folder / PREDICT_NET, digest[:DIGITS_IN_NAME])
+        with replacing_all([spare, folder / INIT_NET, folder / PREDICT_NET]) as drafts:
+            for draft in (drafts[0], drafts[2]):
+                draft.write_bytes(predict.SerializeToString())
+            _write_init_net(model, NetDef(name=f"{predict.name}_init", arg=[pair]), drafts[1])
+        remove_spares(folder / PREDICT_NET)
     except Error:
         if is_new:
             with suppress(OSError):
@@ -163,19 +168,6 @@ def _read_in_order(net: NetDef) -> list[str]:
     """The blobs that the net needs from outside, in the order of its external inputs."""
     read = dict.fromkeys(rewrite.free_blobs(net.op))
     return list(dict.fromkeys([*(name for name in net.external_input if name in read), *read]))
-
-
-def find_net(folder: Path, stem: str) -> Path:
-    if not folder.is_dir():
-        raise Error(f"there is no folder {str(folder)!r}")
-    usual = [path for suffix in _SUFFIXES if (path := folder / f"{stem}{suffix}").is_file()]
-    found = usual[:1] or sorted(
-        path for path in folder.glob(f"*{stem}*") if path.is_file() and path.name[0] != "."
-    )
-    if len(found) != 1:
-        got = " and ".join(repr(path.name) for path in found) or "none"
-        raise Error(f"expected one file {stem}.pb or {stem}.pbtxt in {str(folder)!r}, got {got}")
-    return found[0]
 
 
 def _write_init_net(model: Model, header: NetDef, path: Path) -> None:

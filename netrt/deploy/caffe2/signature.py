@@ -53,6 +53,10 @@ def take_declared(net: NetDef) -> tuple[list[str] | None, dict[str, TensorType]]
     return inputs, types
 
 
+def pair_digest(net: NetDef) -> str | None:
+    return next((a.s.decode(errors="replace") for a in net.arg if a.name == PAIR), None)
+
+
 def undeclare(net: NetDef) -> None:
     for index in reversed(range(len(net.arg))):
         if net.arg[index].name in (_INPUTS, _INPUT_TYPES, PAIR):

@@ -13,7 +13,7 @@ from onnx import helper
 from netrt.compiler.ir import Loop, walk
 from netrt.deploy.onnx.values import Body, Port, Value
 from netrt.errors import Error
-from netrt.formats.atomic import replacing_all
+from netrt.formats.atomic import remove_spares, replace_with_data, replacing
 
 __all__: list[str] = []
 
@@ -37,17 +37,26 @@ def write_graph(
     )
     tensors = list(zip(model.graph.initializer, layout.constants.values(), strict=True))
     size = model.ByteSize() + sum(array.nbytes + _TENSOR_OVERHEAD for _, array in tensors)
-    beside = [path.with_name(f"{path.name}.data")] if size > _MOST_BYTES else []
-    with replacing_all([*beside, path]) as drafts:
-        if beside:
-            with drafts[0].open("wb") as data:
-                for tensor, array in tensors:
-                    if array.nbytes >= _LEAST_EXTERNAL_BYTES:
-                        _store_outside(tensor, array, data, beside[0].name)
-        for tensor, array in tensors:
-            if not tensor.external_data:
-                tensor.raw_data = _little_endian(array).tobytes()
-        drafts[-1].write_bytes(model.SerializeToString(deterministic=True))
+    beside = path.with_name(f"{path.name}.data")
+    outside = []
+    for tensor, array in tensors:
+        if size > _MOST_BYTES and array.nbytes >= _LEAST_EXTERNAL_BYTES:
+            outside.append((tensor, array))
+        else:
+            tensor.raw_data = _little_endian(array).tobytes()
+
+    def write_both(draft: Path, data_draft: Path, location: str) -> None:
+        with data_draft.open("wb") as data:
+            for tensor, array in outside:
+                _store_outside(tensor, array, data, location)
+        draft.write_bytes(model.SerializeToString(deterministic=True))
+
+    if outside:
+        replace_with_data(path, beside, write_both)
+    else:
+        with replacing(path) as draft:
+            draft.write_bytes(model.SerializeToString(deterministic=True))
+        remove_spares(beside)
 
 
 def _little_endian(array: NDArray[Any]) -> NDArray[Any]:
@@ -59,6 +68,7 @@ def _store_outside(
 ) -> None:
     file.write(bytes(-file.tell() % _ALIGNMENT))
     tensor.data_location = onnx.TensorProto.EXTERNAL
+    del tensor.external_data[:]
     for key, value in {"location": location, "offset": file.tell(), "length": array.nbytes}.items():
         tensor.external_data.add(key=key, value=str(value))
     file.write(_little_endian(array).data)

@@ -58,7 +58,7 @@ def test_a_model_over_the_limit_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_kill_between_the_renames_is_found(tmp_path):
+def test_nets_of_two_exports_are_refused(tmp_path):
     write_pair(holding({"w": W}), tmp_path)
     old_init = (tmp_path / "init_net.pb").read_bytes()
     write_pair(holding({"w": 2 * W}), tmp_path)
@@ -77,6 +77,42 @@ def test_a_pair_as_text_under_any_name(tmp_path, name):
     assert read_pair(tmp_path).weights["w"].tolist() == W.tolist()
     (tmp_path / name.format("init_net")).unlink()
     with pytest.raises(Error, match=r"one file init_net\.pb .* got none"):
+        read_pair(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("init", "predict", "others"),
+    [
+        ("model_init.pb", "model.pb", ["model.pbtxt", "model_def.svg", "model.pkl"]),
+        ("exec_net.pb", "predict_net.pb", []),
+        ("init_net.pb", "exec_net.pb", []),
+        ("INIT_NET.PB", "Predict_Net.PB", ["._INIT_NET.PB"]),
+        ("init.pb", "predict.pb", ["__init__.py", "predict.py"]),
+        ("mnist_init_net.pb", "mnist_net.pb", ["mnist_init_net.pbtxt"]),
+        ("init_net.pb", "predict_net.pb", ["old_init_net.pb", "model_init.pb", "model.pb"]),
+    ],
+)
+def test_the_names_that_exporters_use(tmp_path, init, predict, others):
+    for name, net in zip((init, predict), linear(), strict=True):
+        (tmp_path / name).write_bytes(net.SerializeToString())
+    for name in others:
+        (tmp_path / name).touch()
+    assert Predictor.load(tmp_path).run({"x": [[1, 1.0]]})["y"].tolist() == [[3, 7]]
+
+
+@pytest.mark.parametrize(
+    ("names", "said"),
+    [
+        ([], "the folder holds nothing"),
+        (["a.pb", "b.onnx", ".hidden"], "init_net.pbtxt .* holds 'a.pb', 'b.onnx'$"),
+        (["a_init.pb", "a.pb", "b_init.pb", "b.pb"], "one file .* got 'a_init.pb', 'b_init.pb'"),
+        (["exec_net.pb", "exec_net.pbtxt"], "predict_net.pbtxt .* holds 'exec_net.pb'"),
+    ],
+)
+def test_a_folder_without_one_pair_is_listed(tmp_path, names, said):
+    for name in names:
+        (tmp_path / name).write_bytes(linear()[0].SerializeToString())
+    with pytest.raises(Error, match=said):
         read_pair(tmp_path)
 
 
