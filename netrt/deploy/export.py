@@ -13,7 +13,7 @@ from netrt.formats.arguments import find_argument
 from netrt.graph import rewrite
 from netrt.graph.blobs import Blob, BlobReference
 from netrt.models.extract import ExtractPredictorNet
-from netrt.operators.bundle import is_array
+from netrt.operators.pytree import is_array
 from netrt.operators.registry import OPERATORS
 from netrt.proto import NetDef, OperatorDef
 from netrt.runtime.blobs import as_array

@@ -9,7 +9,7 @@ from netrt.deploy.input_shapes import InputShapes
 from netrt.deploy.model import Model
 from netrt.devices.device import HOST, Device, device_of, gpu_arrays
 from netrt.errors import Error, did_you_mean
-from netrt.operators.bundle import is_array
+from netrt.operators.pytree import is_array
 from netrt.runtime.blobs import DLPACK_GPUS, as_array, check_room, checked_copy
 from netrt.runtime.workspace import blob_name
 

@@ -10,7 +10,7 @@ from netrt.deploy.model import Model, TensorType
 from netrt.errors import Error, did_you_mean
 from netrt.formats.atomic import PathLike
 from netrt.formats.identify import FileKind, identify_file
-from netrt.operators.bundle import is_array
+from netrt.operators.pytree import is_array
 
 __all__: list[str] = []
 

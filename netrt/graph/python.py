@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from netrt.graph.blobs import Blobs
 from netrt.graph.operator_def import CreateOperator
-from netrt.operators.python import register
+from netrt.operators.io.python import register
 from netrt.proto import OperatorDef
 
 __all__: list[str] = []

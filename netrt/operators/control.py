@@ -10,9 +10,9 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.device import HOST, device_of, moved
 from netrt.errors import Error
-from netrt.operators.bundle import Bundle, is_array
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, expect_kind
+from netrt.operators.pytree import Bundle, is_array
 from netrt.operators.registry import MANY, no_gradient, operator
 from netrt.proto import NetDef, OperatorDef
 

@@ -16,7 +16,7 @@ from netrt.devices.device import HOST, Device, device_of, gpu_arrays, moved
 from netrt.devices.memory import SMALL_BYTES, check_allocation
 from netrt.errors import Error
 from netrt.formats.tensors import BLOB_DTYPES
-from netrt.operators.bundle import flatten, is_array
+from netrt.operators.pytree import flatten, is_array
 
 __all__: list[str] = []
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from netrt.devices.device import Device
 from netrt.errors import Error, did_you_mean
 from netrt.graph import rewrite
-from netrt.operators.copies import TO_HOST
 from netrt.operators.random import RandomKey, run_key
+from netrt.operators.tensor.copies import TO_HOST
 from netrt.proto import CPU, CUDA, DeviceOption, NetDef
 from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore

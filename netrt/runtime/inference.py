@@ -15,8 +15,8 @@ from netrt.devices.device import HOST, device_of
 from netrt.errors import Error
 from netrt.formats.tensors import data_type_of, dtype_of
 from netrt.formats.wire import decode
-from netrt.operators.bundle import flatten, is_array, unflatten
 from netrt.operators.definition import free_blobs
+from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
 from netrt.runtime.calls import Call, prepare

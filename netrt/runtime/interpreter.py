@@ -13,7 +13,7 @@ from netrt.devices.memory import SMALL_BYTES, check_shape, note_allocation
 from netrt.devices.mirrors import may_be_extents
 from netrt.devices.queued import STRETCH, run_queued
 from netrt.errors import Error, did_you_mean
-from netrt.operators.bundle import flatten, is_array, unflatten
+from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
 from netrt.runtime import profiling

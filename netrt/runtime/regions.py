@@ -14,8 +14,8 @@ import numpy as np
 from netrt.devices.memory import OverLimit
 from netrt.errors import Error
 from netrt.locks import ForkSafeLock
-from netrt.operators.bundle import flatten, is_array, layout_of
 from netrt.operators.definition import free_blobs
+from netrt.operators.pytree import flatten, is_array, layout_of
 from netrt.operators.random import RandomKey
 from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore

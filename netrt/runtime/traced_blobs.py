@@ -8,8 +8,8 @@ import numpy as np
 from netrt.compiler.tracing.trace import NewInput
 from netrt.devices.device import HOST, Device, device_of
 from netrt.errors import Error
-from netrt.operators.bundle import flatten, unflatten
 from netrt.operators.definition import free_blobs
+from netrt.operators.pytree import flatten, unflatten
 from netrt.runtime.blobs import device_of_blob
 from netrt.runtime.calls import Call
 

@@ -6,7 +6,7 @@ from netrt.compiler.tracing.traced import Traced, Untraceable
 from netrt.compiler.tracing.tracer import Tracer
 from netrt.devices import Arrays
 from netrt.errors import Error
-from netrt.operators.bundle import Bundle
+from netrt.operators.pytree import Bundle
 from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call
 from netrt.runtime.interpreter import Blobs, interpret

@@ -15,7 +15,7 @@ from netrt.compiler.tracing.tracer import Tracer
 from netrt.devices.device import HOST, Device, device_of, moved
 from netrt.devices.memory import check_shape
 from netrt.errors import Error
-from netrt.operators.bundle import Bundle, emptied, flatten, is_array, layout_of
+from netrt.operators.pytree import Bundle, emptied, flatten, is_array, layout_of
 from netrt.operators.random import RandomKey
 from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore

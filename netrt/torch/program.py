@@ -13,7 +13,7 @@ from netrt.graph import rewrite
 from netrt.graph.blobs import BlobReference
 from netrt.graph.net import Net
 from netrt.graph.scope import EmptyDeviceScope, EmptyNameScope
-from netrt.operators.bundle import flatten
+from netrt.operators.pytree import flatten
 from netrt.proto import NetDef
 from netrt.runtime.function import Function
 from netrt.torch.builder import evaluated

@@ -26,7 +26,7 @@ def draws_of(path, index):
     return st.integers(0, 2**16).map(lambda draw: drawn(path, draw)[index])
 
 
-FILES = sorted(Path(__file__).with_name("samples").glob("*.py"))
+FILES = sorted(Path(__file__).with_name("samples").rglob("*.py"))
 SAMPLES = [sample for path in FILES for sample in drawn(path, 0)]
 OPERATOR_TABLE = [
     (str(sample), draws_of(path, index))

@@ -18,7 +18,7 @@ from netrt.formats.net_files import read_net
 from netrt.graph import rewrite
 from netrt.graph.net import Net
 from netrt.graph.scope import CurrentDeviceScope
-from netrt.operators.files import to_stored
+from netrt.operators.io.checkpoints import to_stored
 from netrt.proto import DeviceOption, NetDef, OperatorDef
 from netrt.proto.metanet_pb2 import MetaNetDef
 

@@ -11,7 +11,7 @@ from netrt.formats.arguments import make_argument
 from netrt.formats.tensors import BLOB_DTYPES, data_type_of
 from netrt.formats.wire import MOST_BYTES, extend_repeated
 from netrt.graph.rewrite import unused_name
-from netrt.operators.counters import Mutex
+from netrt.operators.training.counters import Mutex
 from netrt.proto import OperatorDef, TensorProto
 
 __all__: list[str] = []

@@ -14,7 +14,7 @@ from netrt.devices.device import HOST
 from netrt.errors import Error, did_you_mean
 from netrt.formats.net_files import read_net
 from netrt.graph import rewrite
-from netrt.operators.bundle import is_array
+from netrt.operators.pytree import is_array
 from netrt.proto import NetDef
 from netrt.runtime.blobs import from_blob
 from netrt.runtime.function import Function

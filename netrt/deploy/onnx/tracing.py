@@ -19,7 +19,7 @@ from netrt.devices.arrays import Shape, Step
 from netrt.devices.device import HOST
 from netrt.devices.sweeps import Sweep, Sweeps, positions_in
 from netrt.errors import Error, did_you_mean
-from netrt.operators.bundle import flatten
+from netrt.operators.pytree import flatten
 from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call, prepare
 from netrt.runtime.traced_calls import trace_call

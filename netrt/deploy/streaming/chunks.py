@@ -17,7 +17,7 @@ from netrt.devices.device import HOST, device_of
 from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.graph import rewrite
-from netrt.operators.bundle import is_array
+from netrt.operators.pytree import is_array
 from netrt.runtime.blobs import as_array, check_room
 
 __all__: list[str] = []

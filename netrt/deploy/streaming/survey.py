@@ -18,7 +18,7 @@ from netrt.deploy.model import TensorType
 from netrt.devices.arrays import Step
 from netrt.errors import Error
 from netrt.graph import rewrite
-from netrt.operators.bundle import is_array
+from netrt.operators.pytree import is_array
 from netrt.operators.random import RandomKey
 from netrt.proto import DeviceOption, NetDef
 from netrt.runtime.calls import Call, prepare

@@ -7,9 +7,9 @@ from typing import Any
 from netrt.devices.arrays import Array, Arrays, Step
 from netrt.errors import Error
 from netrt.operators.backward import Backward
-from netrt.operators.bundle import flatten, is_array, unflatten
 from netrt.operators.context import Context
 from netrt.operators.definition import read_arguments
+from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.recurrent.forward import (
     count_steps,
     expect_tape,

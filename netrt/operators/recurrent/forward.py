@@ -7,8 +7,8 @@ import numpy as np
 
 from netrt.devices.arrays import Array, Arrays, Step
 from netrt.errors import Error, did_you_mean
-from netrt.operators.bundle import flatten, is_array, unflatten
 from netrt.operators.context import Context
+from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.recurrent.links import Links, StepBlobs, check_link
 from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Link, Loop, Row, picked
 from netrt.operators.recurrent.tape import Recording, Tape

@@ -5,7 +5,7 @@ from typing import Any
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
-from netrt.operators.bundle import is_array
+from netrt.operators.pytree import is_array
 from netrt.operators.recurrent.loop import Link, Row
 
 __all__: list[str] = []

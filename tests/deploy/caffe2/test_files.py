@@ -14,7 +14,7 @@ from netrt.deploy.model import Model, TensorType
 from netrt.deploy.predictor import Predictor
 from netrt.formats.blob_files import write_blobs
 from netrt.formats.net_files import read_net
-from netrt.operators.files import Reader, to_stored
+from netrt.operators.io.checkpoints import Reader, to_stored
 from netrt.proto import CUDA, NetDef
 from netrt.proto.metanet_pb2 import MetaNetDef
 from tests.deploy.old_files import W, given, linear, with_scratch

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
-from netrt.operators.arithmetic import weighted_sum
 from netrt.operators.context import Context
-from netrt.operators.counters import iteration_count
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, of_one_type, widened
+from netrt.operators.math.arithmetic import weighted_sum
 from netrt.operators.registry import MANY, operator
+from netrt.operators.training.counters import iteration_count
 
 __all__: list[str] = []
 

@@ -11,12 +11,12 @@ from netrt.devices.arrays import Shape
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, widened, widened_integers
-from netrt.operators.images import channels_first, channels_last
-from netrt.operators.normalization import feature_axes, softmax_parts
-from netrt.operators.reductions import mean_over, sum_elements, sum_elements_gradient
+from netrt.operators.math.reductions import mean_over, sum_elements, sum_elements_gradient
+from netrt.operators.math.unary import softplus
+from netrt.operators.nn.images import channels_first, channels_last
+from netrt.operators.nn.normalization import feature_axes, softmax_parts
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import expect_shape
-from netrt.operators.unary import softplus
 
 __all__: list[str] = []
 

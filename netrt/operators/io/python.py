@@ -15,8 +15,8 @@ from netrt.devices.device import HOST, device_of
 from netrt.errors import Error
 from netrt.formats.tensors import BLOB_DTYPES, dtype_of
 from netrt.operators.backward import Backward
-from netrt.operators.bundle import is_array
 from netrt.operators.context import Context
+from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, gradient, operator
 
 __all__: list[str] = []

@@ -8,9 +8,9 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import converted, expect_kind, widened
+from netrt.operators.math.special import erf, normal_cdf, wave
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
-from netrt.operators.special import erf, normal_cdf, wave
 
 __all__: list[str] = []
 

@@ -12,9 +12,9 @@ from netrt.devices.eager import value_range
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_lengths, converted, expect_kind, widened
+from netrt.operators.math.unary import sign
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis
-from netrt.operators.unary import sign
 
 __all__: list[str] = []
 

@@ -8,7 +8,7 @@ from netrt.devices.sweeps import Sweeps, positions_in
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import expect_kind
-from netrt.operators.images import Window, per_channel, sum_per_channel
+from netrt.operators.nn.images import Window, per_channel, sum_per_channel
 from netrt.operators.registry import gradient, operator
 
 __all__: list[str] = []

@@ -4,10 +4,10 @@ from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Step
 from netrt.errors import Error
 from netrt.operators.backward import Backward
-from netrt.operators.cells import gate_blocks, lstm_gates, lstm_step_gradient
 from netrt.operators.dtypes import expect_kind, of_one_type
-from netrt.operators.masks import is_set
 from netrt.operators.registry import gradient, operator
+from netrt.operators.sequence.cells import gate_blocks, lstm_gates, lstm_step_gradient
+from netrt.operators.sequence.masks import is_set
 from netrt.operators.shapes import expect_shape
 
 __all__: list[str] = []

@@ -7,8 +7,8 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_int64, as_lengths, converted, expect_kind, widened_integers
-from netrt.operators.pieces import Seam, split_up
 from netrt.operators.registry import MANY, gradient, no_gradient, operator
+from netrt.operators.tensor.concat_split import Seam, split_up
 
 __all__: list[str] = []
 

@@ -9,9 +9,9 @@ from netrt.devices.sweeps import Sweeps, positions_in
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.images import Window
+from netrt.operators.math.unary import sign
+from netrt.operators.nn.images import Window
 from netrt.operators.registry import gradient, operator
-from netrt.operators.unary import sign
 
 __all__: list[str] = []
 

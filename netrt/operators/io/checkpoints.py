@@ -17,10 +17,10 @@ from netrt.formats.blob_protos import Foreign, Layout
 from netrt.formats.identify import reading
 from netrt.formats.minidb import check_db_type, read_records
 from netrt.formats.wire import decode
-from netrt.operators.bundle import is_array
 from netrt.operators.context import Context
-from netrt.operators.counters import Mutex, iteration_count
+from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, no_gradient, operator
+from netrt.operators.training.counters import Mutex, iteration_count
 from netrt.proto import BlobProto
 from netrt.proto.caffe2_pb2 import BlobSerializationOptions, DBReaderProto, SerializationOptions
 

@@ -10,7 +10,7 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward, refuse_gradients_of_statistics
 from netrt.operators.context import Context
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.reductions import mean_over
+from netrt.operators.math.reductions import mean_over
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis, expect_shape
 

@@ -7,17 +7,17 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward, refuse_gradients_of_statistics
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.images import (
+from netrt.operators.math.reductions import mean_over
+from netrt.operators.nn.images import (
     Layout,
     channels_first,
     channels_last,
     per_channel,
     sum_per_channel,
 )
-from netrt.operators.pieces import padded
-from netrt.operators.reductions import mean_over
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
+from netrt.operators.tensor.concat_split import padded
 
 __all__: list[str] = []
 

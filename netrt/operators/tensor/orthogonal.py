@@ -8,8 +8,8 @@ from netrt.devices import Array, Arrays
 from netrt.devices.device import device_of
 from netrt.errors import Error
 from netrt.operators.context import Context
-from netrt.operators.fills import Target, gaussian_fill
 from netrt.operators.registry import no_gradient, operator
+from netrt.operators.tensor.fills import Target, gaussian_fill
 
 __all__: list[str] = []
 

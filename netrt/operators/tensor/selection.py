@@ -8,10 +8,10 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_scalar, expect_kind
-from netrt.operators.logic import selection_rule, where
-from netrt.operators.pieces import padded, sliced, with_extent
+from netrt.operators.math.logic import selection_rule, where
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis, expect_shape
+from netrt.operators.tensor.concat_split import padded, sliced, with_extent
 
 __all__: list[str] = []
 

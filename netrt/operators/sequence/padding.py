@@ -11,7 +11,8 @@ from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_lengths, expect_kind, of_one_type, widened_integers
-from netrt.operators.ragged import (
+from netrt.operators.registry import gradient, operator
+from netrt.operators.sequence.ragged import (
     checked_starts,
     expect_vector,
     places,
@@ -20,7 +21,6 @@ from netrt.operators.ragged import (
     segment_ids,
     total_length,
 )
-from netrt.operators.registry import gradient, operator
 from netrt.proto import TensorProto
 
 __all__: list[str] = []

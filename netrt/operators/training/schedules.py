@@ -12,10 +12,10 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error, did_you_mean
 from netrt.formats.arguments import argument_value
 from netrt.operators.context import Context
-from netrt.operators.counters import iteration_count
 from netrt.operators.definition import read_arguments, unknown_arguments
+from netrt.operators.math.special import sine
 from netrt.operators.registry import no_gradient, operator
-from netrt.operators.special import sine
+from netrt.operators.training.counters import iteration_count
 from netrt.proto import OperatorDef
 
 __all__: list[str] = []

@@ -8,7 +8,7 @@ from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_scalar, expect_kind
-from netrt.operators.losses import one_hot
+from netrt.operators.nn.losses import one_hot
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import canonical_axis
 

@@ -1,4 +1,4 @@
-from netrt.operators.python import register
+from netrt.operators.io.python import register
 from tests.operators.sample import normal, normals, sample
 
 

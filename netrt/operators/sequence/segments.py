@@ -5,8 +5,8 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.ragged import expect_vector, row_count, segment_ids
 from netrt.operators.registry import gradient, no_gradient, operator
+from netrt.operators.sequence.ragged import expect_vector, row_count, segment_ids
 from netrt.operators.shapes import expect_rows, expect_shape
 
 __all__: list[str] = []

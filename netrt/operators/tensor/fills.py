@@ -17,8 +17,8 @@ from netrt.formats.arguments import argument_array
 from netrt.formats.tensors import dtype_of
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, expect_kind
+from netrt.operators.math.special import sine
 from netrt.operators.registry import no_gradient, operator
-from netrt.operators.special import sine
 from netrt.proto import Argument
 
 __all__: list[str] = []
