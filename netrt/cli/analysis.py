@@ -10,9 +10,9 @@ from netrt.cli.outline import Outline, is_runnable
 from netrt.cli.text import first_line
 from netrt.deploy.feeds import Feeder
 from netrt.deploy.model import TensorType
+from netrt.deploy.streaming.analysis import survey
 from netrt.deploy.streaming.stateful import check_operators, make_stateful
 from netrt.deploy.streaming.stream import CannotStream
-from netrt.deploy.streaming.survey import survey
 from netrt.devices.device import HOST
 from netrt.errors import Error
 from netrt.graph import rewrite

@@ -9,9 +9,9 @@ from netrt.deploy.effects import refuse_effects
 from netrt.deploy.feeds import Feeder, frozen
 from netrt.deploy.files import read_model
 from netrt.deploy.model import Model
-from netrt.deploy.route import Loaded, Route, devices_of_blobs
 from netrt.deploy.streaming.long_runs import LongRuns
 from netrt.deploy.streaming.stream import CannotStream, Stream
+from netrt.deploy.subgraph import Loaded, Route, devices_of_blobs
 from netrt.devices.device import HOST, parse_device
 from netrt.errors import Error, did_you_mean
 from netrt.graph import rewrite

@@ -8,7 +8,7 @@ import netrt.compat.workspace
 import netrt.testing.laws  # noqa: F401  # these two count the GPUs when first imported
 from netrt import Error
 from netrt.devices.device import Device
-from tests.gpu.standin import installed
+from tests.gpu.fake import installed
 
 
 def pytest_addoption(parser):

@@ -9,7 +9,7 @@ from netrt import Error, core, proto, workspace
 from netrt.devices.device import HOST, Device, device_of, gpu_arrays, parse_device
 from netrt.runtime import Workspace
 from netrt.runtime.blobs import as_array
-from tests.gpu.standin import installed, machine, traffic
+from tests.gpu.fake import installed, machine, traffic
 from tests.runtime import looping
 
 GPU, SECOND = (core.DeviceOption(proto.CUDA, index) for index in range(2))

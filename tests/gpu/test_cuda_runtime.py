@@ -17,7 +17,7 @@ from netrt.runtime.function import Function
 from tests.compiler.harness import assert_same, normal
 from tests.gpu.compiled import GPU, assert_same_blobs
 from tests.gpu.emulation import kernels, streams
-from tests.gpu.standin import machine, traffic
+from tests.gpu.fake import machine, traffic
 from tests.runtime.looping import kinds, loop_of
 
 ON_GPU, ON_CPU = core.DeviceOption(proto.CUDA), core.DeviceOption(proto.CPU)
@@ -250,13 +250,13 @@ def test_compiling_for_a_gpu_loads_no_llvm():
 import sys
 import numpy as np
 import netrt
-from tests.gpu import standin
+from tests.gpu import fake
 from tests.runtime.looping import loop_of
 
 net = loop_of(lambda step, x, h: step.Add([x, h]))
 net.RunAllOnGPU()
 net.Proto().op.insert(0, netrt.core.CreateOperator("Iter", "count", "count"))  # on the CPU
-with standin.installed() as cupy:
+with fake.installed() as cupy:
     cupy.RawModule = lambda **_: sys.exit("llvmlite.binding" in sys.modules)
     workspace = netrt.Workspace(jit="always")
     workspace.feed("count", np.zeros(1, np.int64))

@@ -12,7 +12,7 @@ from netrt.devices.device import HOST, device_of, gpu_arrays, moved, parse_devic
 from tests.cli.conftest import netrt as command  # noqa: F401 (a fixture)
 from tests.cli.models import arrays_in, assert_as_recorded
 from tests.deploy.models import assert_same, normal, tagger, tagger_inputs, trained
-from tests.gpu.standin import traffic
+from tests.gpu.fake import traffic
 from tests.gpu.test_blobs import Foreign
 
 GPU = core.DeviceOption(proto.CUDA)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.gpu.emulation.kernels import KernelFault
 from tests.gpu.emulation.streams import CUDADriverError
-from tests.gpu.standin.machine import CUDARuntimeError
+from tests.gpu.fake.machine import CUDARuntimeError
 
 THREADS = 64
 FAULTS = {

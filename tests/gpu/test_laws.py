@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from netrt.testing import hypothesis_test_util as hu
-from netrt.testing.laws import agreement, memory, values
-from netrt.testing.laws.engines import Engine
-from netrt.testing.laws.experiment import Experiment
+from netrt.testing.properties import agreement, memory, values
+from netrt.testing.properties.engines import Engine
+from netrt.testing.properties.experiment import Experiment
 from tests.compiler.harness import examples
 from tests.models import cell_table
 from tests.operators.table import SAMPLES

@@ -9,7 +9,7 @@ from netrt import core, proto
 from netrt.devices.device import Device
 from netrt.devices.ranks import job
 from netrt.runtime import Workspace
-from tests.gpu.standin import installed
+from tests.gpu.fake import installed
 from tests.models.launch import launch
 
 

@@ -6,9 +6,9 @@ import pytest
 from netrt import core, proto
 from netrt.graph.control import add_if_op
 from netrt.runtime import Workspace
-from netrt.testing.laws.engines import Engine
-from netrt.testing.laws.experiment import Experiment
-from tests.gpu.standin import traffic
+from netrt.testing.properties.engines import Engine
+from netrt.testing.properties.experiment import Experiment
+from tests.gpu.fake import traffic
 from tests.models import cell_table
 from tests.runtime.looping import loop_of
 

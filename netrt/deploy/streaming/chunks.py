@@ -9,10 +9,10 @@ import numpy as np
 
 from netrt.compiler.extents import evaluate
 from netrt.compiler.tracing.trace import Signature
-from netrt.deploy.route import Route, devices_of_blobs
+from netrt.deploy.streaming.analysis import with_steps
 from netrt.deploy.streaming.stateful import make_stateful
 from netrt.deploy.streaming.stream import CannotStream
-from netrt.deploy.streaming.survey import with_steps
+from netrt.deploy.subgraph import Route, devices_of_blobs
 from netrt.devices.device import HOST, device_of
 from netrt.devices.memory import check_allocation
 from netrt.errors import Error

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netrt.deploy.feeds import unshared
-from netrt.deploy.route import Blobs, Loaded, Route
+from netrt.deploy.subgraph import Blobs, Loaded, Route
 from netrt.errors import Error
 from netrt.graph import rewrite
 from netrt.locks import ForkSafeLock

@@ -9,10 +9,10 @@ from netrt.compiler.extents import Extent
 from netrt.compiler.ir import Graph, Node, replace, walk
 from netrt.compiler.tracing.trace import Signature
 from netrt.compiler.tracing.traced import Untraceable
+from netrt.deploy.streaming.analysis import Survey, TracedCall, survey
 from netrt.deploy.streaming.causality import Latest, Mixed, Role, Stepwise, Timeline
 from netrt.deploy.streaming.states import LOOPS, Threaded, depth_of, sequences_of
 from netrt.deploy.streaming.stream import CannotStream
-from netrt.deploy.streaming.survey import Survey, TracedCall, survey
 from netrt.graph import rewrite
 from netrt.operators.recurrent.loop import Loop
 from netrt.proto import NetDef, OperatorDef

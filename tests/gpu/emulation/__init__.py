@@ -1,7 +1,7 @@
 """What the stand-in for CuPy needs to run generated CUDA: raw kernels, streams and graphs."""
 
 from tests.gpu.emulation import kernels, streams
-from tests.gpu.standin import machine
+from tests.gpu.fake import machine
 
 machine.WATCHERS.append(streams.refuse_during_capture)
 

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from tests.gpu.emulation.streams import CUDADriverError, enqueue
-from tests.gpu.standin.array import EXPOSED, ndarray
-from tests.gpu.standin.machine import MACHINE
+from tests.gpu.fake.array import EXPOSED, ndarray
+from tests.gpu.fake.machine import MACHINE
 
 HERE = Path(__file__).parent
 # So few multiprocessors are quick to emulate, and make each block take several tiles.

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 
-from tests.gpu.standin.machine import MACHINE, CUDARuntimeError, note
+from tests.gpu.fake.machine import MACHINE, CUDARuntimeError, note
 
 CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED, ILLEGAL_STATE = 900, 901, 401
 # "kernel" and "graph" are what the host starts; "node" is a kernel in a graph that is started.

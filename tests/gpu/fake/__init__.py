@@ -9,9 +9,9 @@ from types import ModuleType, SimpleNamespace
 from unittest import mock
 
 from netrt.devices.device import gpu_arrays
-from tests.gpu.standin import machine, routines
-from tests.gpu.standin.array import UFUNCS, MemoryPointer
-from tests.gpu.standin.machine import traffic
+from tests.gpu.fake import machine, routines
+from tests.gpu.fake.array import UFUNCS, MemoryPointer
+from tests.gpu.fake.machine import traffic
 
 __all__ = ["installed", "make_module", "traffic"]
 

@@ -13,7 +13,7 @@ from netrt.operators.definition import read_arguments
 from netrt.operators.recurrent.loop import Loop
 from netrt.proto import NetDef, OperatorDef
 from netrt.runtime.workspace import Workspace
-from netrt.testing.laws.cases import Blobs
+from netrt.testing.properties.cases import Blobs
 
 __all__: list[str] = []
 

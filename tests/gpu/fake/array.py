@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.gpu.standin.loops import LOOPS, choose_loop
-from tests.gpu.standin.machine import MACHINE, Device, note
+from tests.gpu.fake.loops import LOOPS, choose_loop
+from tests.gpu.fake.machine import MACHINE, Device, note
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 # The live arrays whose addresses were asked for, by device and id: all that a raw kernel may touch.

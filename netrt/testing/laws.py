@@ -7,7 +7,7 @@ if importlib.util.find_spec("hypothesis") is None:
         f"{__name__} needs hypothesis: pip install 'netrt[testing]'", name="hypothesis"
     )
 
-from netrt.testing.laws.cases import Case, CellCase
-from netrt.testing.laws.suite import Violation, check
+from netrt.testing.properties.cases import Case, CellCase
+from netrt.testing.properties.suite import Violation, check
 
 __all__ = ["Case", "CellCase", "Violation", "check"]

@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 from netrt.graph.rewrite import all_names, blobs_written, clone, unused_name
 from netrt.proto import OperatorDef
 from netrt.testing.comparison import Tolerance
-from netrt.testing.laws.cases import Blobs
-from netrt.testing.laws.experiment import Experiment, check_type, noise, seed_of
+from netrt.testing.properties.cases import Blobs
+from netrt.testing.properties.experiment import Experiment, check_type, noise, seed_of
 
 __all__: list[str] = []
 

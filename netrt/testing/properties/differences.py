@@ -8,9 +8,9 @@ from netrt.graph.rewrite import all_operators, clone
 from netrt.operators.registry import emit_nothing, find_operator
 from netrt.proto import NetDef, OperatorDef
 from netrt.testing.gradient_checker import gradient_tolerance
-from netrt.testing.laws.cases import Blobs
-from netrt.testing.laws.experiment import Experiment, check_type, noise, seed_of
-from netrt.testing.laws.unrolling import unrolled
+from netrt.testing.properties.cases import Blobs
+from netrt.testing.properties.experiment import Experiment, check_type, noise, seed_of
+from netrt.testing.properties.unrolling import unrolled
 from netrt.testing.trial import arrays
 
 __all__: list[str] = []

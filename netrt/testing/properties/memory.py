@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netrt.errors import Error
-from netrt.testing.laws.cases import Blobs
-from netrt.testing.laws.engines import Engine
-from netrt.testing.laws.experiment import Experiment, check_equal
+from netrt.testing.properties.cases import Blobs
+from netrt.testing.properties.engines import Engine
+from netrt.testing.properties.experiment import Experiment, check_equal
 from netrt.testing.trial import arrays
 
 __all__: list[str] = []

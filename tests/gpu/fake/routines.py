@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.gpu.standin.array import (
+from tests.gpu.fake.array import (
     DLPACK_CUDA,
     UFUNCS,
     adopt,
@@ -15,7 +15,7 @@ from tests.gpu.standin.array import (
     wrapped,
     writable,
 )
-from tests.gpu.standin.machine import MACHINE, note
+from tests.gpu.fake.machine import MACHINE, note
 
 __all__ = [
     "arange",

@@ -5,10 +5,10 @@ import numpy as np
 from netrt.graph.rewrite import all_operators
 from netrt.operators.registry import find_operator
 from netrt.runtime.inference import Described
-from netrt.testing.laws.cases import Blobs, Stream
-from netrt.testing.laws.engines import Engine
-from netrt.testing.laws.experiment import Experiment, Outcome
-from netrt.testing.laws.unrolling import unrolled
+from netrt.testing.properties.cases import Blobs, Stream
+from netrt.testing.properties.engines import Engine
+from netrt.testing.properties.experiment import Experiment, Outcome
+from netrt.testing.properties.unrolling import unrolled
 from netrt.testing.trial import checked_inference
 
 __all__: list[str] = []

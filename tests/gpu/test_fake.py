@@ -15,8 +15,8 @@ import pytest
 
 from netrt.devices.cuda import gpu_count
 from netrt.devices.device import gpu_arrays
-from tests.gpu.standin import installed, make_module, traffic
-from tests.gpu.standin.array import UFUNCS
+from tests.gpu.fake import installed, make_module, traffic
+from tests.gpu.fake.array import UFUNCS
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -16,8 +16,8 @@ from netrt.operators.registry import find_operator
 from netrt.proto import NetDef
 from netrt.runtime.workspace import Workspace
 from netrt.testing.comparison import Tolerance
-from netrt.testing.laws.cases import Blobs, Subject
-from netrt.testing.laws.engines import Engine
+from netrt.testing.properties.cases import Blobs, Subject
+from netrt.testing.properties.engines import Engine
 from netrt.testing.trial import arrays, densify
 
 __all__: list[str] = []

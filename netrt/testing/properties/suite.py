@@ -9,10 +9,10 @@ from hypothesis.strategies import SearchStrategy
 from netrt.errors import Error
 from netrt.runtime.settings import JitMode
 from netrt.testing.hypothesis_test_util import device_options
-from netrt.testing.laws import agreement, differences, memory, values
-from netrt.testing.laws.cases import Case, CellCase
-from netrt.testing.laws.engines import Engine
-from netrt.testing.laws.experiment import Experiment
+from netrt.testing.properties import agreement, differences, memory, values
+from netrt.testing.properties.cases import Case, CellCase
+from netrt.testing.properties.engines import Engine
+from netrt.testing.properties.experiment import Experiment
 
 __all__: list[str] = []
 

@@ -1,0 +1,1 @@
+"""The property-based checks behind `netrt.testing.laws`."""
