@@ -4,8 +4,6 @@ import os
 import threading
 import weakref
 
-__all__: list[str] = []
-
 
 class ForkSafeLock:
     """Reentrant. A child finds it free, since the thread that held it does not exist there."""

@@ -2,5 +2,3 @@
 
 `main` declares it. `show` reports on an `outline`, which `diagram`, `layout` and `svg` draw.
 """
-
-__all__: list[str] = []

@@ -24,8 +24,6 @@ from netrt.runtime.executor import obstacle_to_compiling
 from netrt.runtime.function import placed
 from netrt.runtime.inference import Described, Inference
 
-__all__: list[str] = []
-
 
 class Analysis:
     """All of it is for the CPU, so that it needs no GPU.

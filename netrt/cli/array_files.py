@@ -18,8 +18,6 @@ from netrt.errors import Error, did_you_mean
 from netrt.formats.atomic import replacing
 from netrt.formats.identify import HEAD_BYTES, FileKind, identify, identify_file, reading
 
-__all__: list[str] = []
-
 # What zipfile and NumPy raise at a damaged file. RuntimeError: encrypted, or packed in a new way.
 _DAMAGE = (
     *(ValueError, TypeError, EOFError, OverflowError, SyntaxError, RuntimeError),

@@ -15,8 +15,6 @@ from netrt.operators.recurrent.loop import Loop
 from netrt.operators.registry import OPERATORS
 from netrt.proto import Argument, NetDef, OperatorDef
 
-__all__: list[str] = []
-
 Kind = Literal["input", "output", "state", "operator", "weighted", "lacking", "nesting"]
 
 

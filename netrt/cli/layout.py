@@ -10,8 +10,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-__all__: list[str] = []
-
 Point = tuple[float, float]
 Size = tuple[float, float]
 Arrow = tuple[int, int]

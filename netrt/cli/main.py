@@ -22,8 +22,6 @@ from netrt.errors import Error
 from netrt.formats.atomic import replacing
 from netrt.runtime.function import placed
 
-__all__: list[str] = []
-
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
 _SHOWN_VALUES = 6
 

@@ -18,8 +18,6 @@ from netrt.graph import rewrite
 from netrt.operators.registry import OPERATORS
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 _NET_KINDS = (FileKind.BINARY_NET, FileKind.TEXT_NET, FileKind.TEXT)
 
 

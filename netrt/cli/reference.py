@@ -15,8 +15,6 @@ from netrt.errors import Error
 from netrt.operators.parameters import SCATTERED, Parameter
 from netrt.operators.registry import MANY, OPERATORS, Operator, emit_nothing, find_operator
 
-__all__: list[str] = []
-
 _NAME_WIDTH, _WIDTH = 24, 100
 _ARGUMENT_HEADINGS = ("Argument", "Type", "Default")
 _TYPE_NAMES = {"NetDef": "net", "TensorProto": "tensor", "Argument": "any", "Any": "any"}

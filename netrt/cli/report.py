@@ -15,8 +15,6 @@ from netrt.operators.definition import held_nets
 from netrt.operators.registry import OPERATORS
 from netrt.proto import CUDA, NetDef, OperatorDef
 
-__all__: list[str] = []
-
 _MOST_WEIGHTS = 10
 _WIDTH = 100
 

@@ -9,8 +9,6 @@ from netrt.cli.diagram import Box, Diagram, Kind
 from netrt.cli.layout import Point, lay_out
 from netrt.cli.text import columns_of, printable
 
-__all__: list[str] = []
-
 _FONT_SIZE, _COLUMN, _LINE = 11, 6.7, 15
 _PADDING, _MARGIN = 8, 16
 _LONGEST_NAME = 44

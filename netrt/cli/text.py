@@ -4,8 +4,6 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-__all__: list[str] = []
-
 
 def printable(text: str) -> str:
     """Control characters, line breaks and invisible marks are written as Python escapes them."""

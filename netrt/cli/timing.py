@@ -17,8 +17,6 @@ from netrt.errors import Error
 from netrt.runtime.profiling import Profile, profile
 from netrt.runtime.settings import jit_mode
 
-__all__: list[str] = []
-
 # Each phase has so many runs, and ends after the least of them once it has taken so long.
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 200, 0.5
 

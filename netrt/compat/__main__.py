@@ -6,8 +6,6 @@ from pathlib import Path
 
 from netrt.compat import install
 
-__all__: list[str] = []
-
 USAGE = "usage: python -m netrt.compat (SCRIPT | -m MODULE) [ARGUMENT ...]"
 
 

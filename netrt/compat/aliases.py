@@ -9,8 +9,6 @@ from types import ModuleType
 
 from netrt.errors import Error, did_you_mean
 
-__all__: list[str] = []
-
 # A module under netrt.compat holds what only old code needs, on top of netrt's own names.
 ALIASES = {
     "caffe2.proto.caffe2_pb2": "netrt.compat.caffe2_pb2",

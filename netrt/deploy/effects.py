@@ -7,8 +7,6 @@ from netrt.graph import rewrite
 from netrt.operators.registry import OPERATORS
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 
 def effects_of(net: NetDef) -> list[OperatorDef]:
     ops = rewrite.all_operators(net.op)

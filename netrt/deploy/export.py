@@ -20,8 +20,6 @@ from netrt.runtime.blobs import as_array
 from netrt.runtime.current import current_workspace
 from netrt.runtime.workspace import HasProto, Workspace, blob_name
 
-__all__: list[str] = []
-
 Names: TypeAlias = Blob | Iterable[Blob]
 Inputs: TypeAlias = Names | Mapping[Any, object]
 

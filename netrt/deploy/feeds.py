@@ -13,8 +13,6 @@ from netrt.operators.pytree import is_array
 from netrt.runtime.blobs import DLPACK_GPUS, as_array, check_room, checked_copy
 from netrt.runtime.workspace import blob_name
 
-__all__: list[str] = []
-
 _SMALL_BYTES = 1 << 14  # copying these is quicker than finding out whether it is needed
 
 

@@ -12,8 +12,6 @@ from netrt.formats.atomic import PathLike
 from netrt.formats.identify import FileKind, identify_file
 from netrt.operators.pytree import is_array
 
-__all__: list[str] = []
-
 # Whoever writes these means a file, and should not get a folder of that name.
 _OTHER_SUFFIXES = {".pb", ".pbtxt", ".minidb", ".db", ".pt", ".pth", ".pkl", ".npz", ".h5", ".bin"}
 

@@ -10,8 +10,6 @@ from netrt.devices.memory import check_shape
 from netrt.formats.tensors import BLOB_DTYPES
 from netrt.proto import NetDef
 
-__all__: list[str] = []
-
 _DTYPES = {dtype.name: dtype for dtype in BLOB_DTYPES}
 
 

@@ -27,7 +27,6 @@ from netrt.runtime.workspace import blob_name
 if TYPE_CHECKING:
     from netrt.deploy.streaming.chunks import Stepper
 
-__all__: list[str] = []
 
 _MOST_ROUTES = 32
 

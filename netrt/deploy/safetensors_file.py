@@ -22,8 +22,6 @@ from netrt.formats.tensors import BLOB_DTYPES, tensor_from_proto, tensor_to_prot
 from netrt.graph.rewrite import unused_name
 from netrt.proto import TensorProto
 
-__all__: list[str] = []
-
 VERSION = 1
 # One entry holds all, since safetensors writes several in a different order every time.
 _KEY = "netrt"

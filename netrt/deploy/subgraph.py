@@ -12,8 +12,6 @@ from netrt.proto import NetDef
 from netrt.runtime.calls import prepare
 from netrt.runtime.function import Function
 
-__all__: list[str] = []
-
 Blobs: TypeAlias = Mapping[str, Any]
 
 

@@ -19,8 +19,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netrt.devices.sweeps import Sweeps
 
-__all__: list[str] = []
-
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Sequence[int] | None
 Operand: TypeAlias = "Array | float"

@@ -16,8 +16,6 @@ from netrt.devices.queued import STRETCH
 from netrt.devices.sliding import widened_half
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _MOST_PARTS = 8  # to concatenate more, CuPy uploads a table of their addresses
 

@@ -14,8 +14,6 @@ from netrt.devices.eager import EagerArrays
 from netrt.devices.mirrors import FEW
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 
 class Device(NamedTuple):
     """The host, or the GPU with this index."""

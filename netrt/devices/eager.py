@@ -12,8 +12,6 @@ from netrt.devices.memory import check_allocation
 from netrt.devices.sliding import EagerSliding, widened_half
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 _MANY_ELEMENTS = 1024
 
 

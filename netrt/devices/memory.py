@@ -19,8 +19,6 @@ from numpy.typing import DTypeLike
 from netrt.devices import cgroups
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 SMALL_BYTES = 1 << 14  # arrays below this are not worth counting
 _MOST_AXES = 64  # NumPy's limit
 _LOOKS_PER_LIMIT = 32

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-__all__: list[str] = []
-
 FEW = 1024  # elements
 
 

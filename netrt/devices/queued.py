@@ -6,8 +6,6 @@ from typing import Any, TypeVar
 
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 _Result = TypeVar("_Result")
 
 

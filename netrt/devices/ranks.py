@@ -22,8 +22,6 @@ from netrt.devices import launchers
 from netrt.devices.cores import allowance
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 HostArray: TypeAlias = NDArray[Any]
 
 _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")

@@ -16,8 +16,6 @@ from netrt.devices.arrays import Shape
 from netrt.devices.memory import check_allocation
 from netrt.devices.sweeps import Sweeps, positions_in
 
-__all__: list[str] = []
-
 
 class EagerSliding:
     _library: Any

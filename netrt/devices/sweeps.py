@@ -5,8 +5,6 @@ from typing import NamedTuple, TypeAlias
 
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 
 class Sweep(NamedTuple):
     """How a window moves along one axis, which is padded `before` and `after`."""

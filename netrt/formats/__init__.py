@@ -1,3 +1,1 @@
 """Python values to and from protobuf messages and files."""
-
-__all__: list[str] = []

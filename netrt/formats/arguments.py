@@ -14,8 +14,6 @@ from netrt.errors import Error
 from netrt.formats.wire import check_complete, extend_repeated, read_repeated
 from netrt.proto import Argument, NetDef, OperatorDef, TensorProto
 
-__all__: list[str] = []
-
 STEP_NETS = ("step_net", "backward_step_net")  # older files hold them in text format
 
 _SINGLE_FIELDS = ("f", "i", "s", "n", "t")

@@ -12,8 +12,6 @@ from typing import TypeAlias
 from netrt.errors import Error
 from netrt.formats.scratch import scratch_folder
 
-__all__: list[str] = []
-
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _SPARE = ".netrt-spare-"

@@ -13,8 +13,6 @@ from netrt.formats.minidb import read_records, write_records
 from netrt.formats.wire import decode
 from netrt.proto import BlobProto, DeviceOption
 
-__all__: list[str] = []
-
 NOTE_VERSION = 1
 _CHUNK_NUMBER = re.compile(r"#%\d+\Z")
 

@@ -15,8 +15,6 @@ from netrt.formats.tensors import elements_of, store_elements, stored_dtype
 from netrt.formats.wire import MOST_BYTES
 from netrt.proto import CPU, CUDA, BlobProto, DeviceOption
 
-__all__: list[str] = []
-
 TENSOR, STRING = "Tensor", "std::string"
 _TENSOR_TYPES = (TENSOR, "TensorCPU", "TensorCUDA")
 

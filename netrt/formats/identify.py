@@ -14,8 +14,6 @@ from netrt.errors import Error
 from netrt.formats.atomic import PathLike
 from netrt.proto import NetDef
 
-__all__: list[str] = []
-
 HEAD_BYTES = 4096
 
 

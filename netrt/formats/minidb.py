@@ -10,8 +10,6 @@ from netrt.formats.atomic import PathLike, replacing
 from netrt.formats.identify import HEAD_BYTES, FileKind, identify
 from netrt.formats.wire import MOST_BYTES
 
-__all__: list[str] = []
-
 _LENGTHS = struct.Struct("<ii")
 
 

@@ -13,8 +13,6 @@ from netrt.formats.identify import HEAD_BYTES, FileKind, identify, reading
 from netrt.formats.wire import MOST_BYTES, check_complete, decode
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 MAX_NESTING = 16
 _NET_KINDS = (FileKind.BINARY_NET, FileKind.TEXT_NET, FileKind.TEXT)
 

@@ -11,8 +11,6 @@ from netrt.errors import Error
 from netrt.formats.wire import extend_repeated, read_repeated
 from netrt.proto import TensorProto
 
-__all__: list[str] = []
-
 # Each type's dtype and the field that holds its elements.
 _TYPES: dict[int, tuple[np.dtype[Any], str]] = {
     TensorProto.FLOAT: (np.dtype(np.float32), "float_data"),

@@ -8,8 +8,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 MOST_BYTES = 2**31 - 1  # of one message
 _PIECE = 1 << 20  # elements that are converted at a time
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5

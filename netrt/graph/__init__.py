@@ -1,3 +1,1 @@
 """Building nets: blobs, scopes, operators as methods, gradients and rewrites."""
-
-__all__: list[str] = []

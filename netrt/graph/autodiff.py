@@ -10,8 +10,6 @@ from netrt.operators.backward import Backward, Gradient, SparseGradient
 from netrt.operators.registry import MANY, find_operator
 from netrt.proto import CPU, DeviceOption, OperatorDef, TensorProto
 
-__all__: list[str] = []
-
 # Inputs of gradient operators that are read only for their shape. Where the forward operator
 # worked in place, the output's gradient has that shape and stands in for the lost value.
 _SHAPE_ONLY: dict[str, Container[int]] = {

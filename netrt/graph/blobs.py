@@ -12,7 +12,6 @@ from netrt.operators.registry import OPERATORS
 if TYPE_CHECKING:
     from netrt.graph import net as nets
 
-__all__: list[str] = []
 
 _ONLY_A_NAME = (
     "is only a name: compute on it with a net's operators, or list it in scan's `constants`"

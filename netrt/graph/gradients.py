@@ -14,7 +14,6 @@ from netrt.proto import OperatorDef
 if TYPE_CHECKING:
     from netrt.graph.net import Net
 
-__all__: list[str] = []
 
 BlobGradient: TypeAlias = Blob | GradientSlice | None
 Losses: TypeAlias = Blob | Iterable[Blob] | Mapping[Any, BlobGradient]

@@ -30,8 +30,6 @@ from netrt.graph.python import Function, python_arguments
 from netrt.operators.registry import OPERATORS
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 _CONSTANT_FILLS = {
     "bool": "GivenTensorBoolFill",
     "float32": "GivenTensorFill",

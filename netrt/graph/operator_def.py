@@ -12,8 +12,6 @@ from netrt.operators.definition import unknown_arguments
 from netrt.operators.registry import OPERATORS
 from netrt.proto import Argument, OperatorDef, TensorProto
 
-__all__: list[str] = []
-
 
 class DataType:
     """The values of the arguments `dtype` and `to`."""

@@ -8,8 +8,6 @@ from netrt.graph.operator_def import CreateOperator
 from netrt.operators.io.python import register
 from netrt.proto import OperatorDef
 
-__all__: list[str] = []
-
 # A function, or (builder, args, kwargs) for the one that `builder(*args, **kwargs)` returns.
 Function: TypeAlias = Callable[..., object] | tuple[Any, ...]
 

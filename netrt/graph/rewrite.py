@@ -11,8 +11,6 @@ from netrt.operators.definition import blobs_read as blobs_read
 from netrt.operators.definition import free_blobs as free_blobs
 from netrt.proto import Argument, DeviceOption, NetDef, OperatorDef
 
-__all__: list[str] = []
-
 # Arguments of the recurrent operators that hold names of blobs.
 _STEP_BLOB_ARGUMENTS = (
     "backward_link_internal",

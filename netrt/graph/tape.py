@@ -12,8 +12,6 @@ from netrt.formats.arguments import make_argument
 from netrt.graph.rewrite import numbered_name
 from netrt.proto import OperatorDef
 
-__all__: list[str] = []
-
 
 @dataclass(eq=False)
 class Slot:

@@ -11,8 +11,6 @@ from netrt.errors import Error
 from netrt.graph.blobs import Blob, BlobReference, UnknownMethod, scoped_blob
 from netrt.graph.net import Net
 
-__all__: list[str] = []
-
 Operand: TypeAlias = "Value | Blob | NDArray[Any] | float"
 
 

@@ -1,3 +1,1 @@
 """Models: parameters, layers, recurrent cells and optimizers, all as operators added to nets."""
-
-__all__: list[str] = []

@@ -9,8 +9,6 @@ from netrt.graph.blobs import Blob, BlobReference
 from netrt.graph.net import Net
 from netrt.proto import DeviceOption, NetDef
 
-__all__: list[str] = []
-
 _TRAINING_ARGUMENTS = frozenset(
     {
         "backward_link_external",

@@ -7,8 +7,6 @@ from netrt.graph.net import Net
 from netrt.graph.operator_def import DeviceOption
 from netrt.graph.scope import DeviceScope
 
-__all__: list[str] = []
-
 Gradient = BlobReference | GradientSlice
 
 

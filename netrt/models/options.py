@@ -9,8 +9,6 @@ from netrt.errors import Error, did_you_mean
 from netrt.graph.blobs import Blob, BlobReference, scoped_blob
 from netrt.graph.net import Net
 
-__all__: list[str] = []
-
 _Blobs = Sequence[BlobReference]
 
 

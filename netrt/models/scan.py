@@ -15,8 +15,6 @@ from netrt.models.options import Options, Traversal, valid_steps
 from netrt.models.recurrent import recurrent_net
 from netrt.proto import TensorProto
 
-__all__: list[str] = []
-
 
 def scan(
     model: ModelHelper | Net,

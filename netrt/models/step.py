@@ -11,8 +11,6 @@ from netrt.graph.operator_def import CreateOperator
 from netrt.operators.registry import find_operator
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 
 @dataclass
 class Step:

@@ -9,8 +9,6 @@ from netrt.operators.definition import check_blob_counts
 from netrt.operators.registry import find_operator
 from netrt.proto import OperatorDef
 
-__all__: list[str] = []
-
 
 class SparseGradient(NamedTuple):
     """The names of two blobs: some rows' indices, and those rows of a gradient."""

@@ -7,8 +7,6 @@ from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Broadcast:

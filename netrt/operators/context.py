@@ -9,8 +9,6 @@ from netrt.devices import Array
 from netrt.operators.random import RandomKey
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 
 class Context(Protocol):
     """An operator receives one by declaring the keyword `context`."""

@@ -16,8 +16,6 @@ from netrt.operators.pytree import Bundle, is_array
 from netrt.operators.registry import MANY, no_gradient, operator
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 # Suffixes of names in a frame: a blob's value before the net wrote it, and its last one's gradient.
 BEFORE, ARRIVING = "/before_do", "/arriving_grad"
 

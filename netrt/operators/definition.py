@@ -9,8 +9,6 @@ from netrt.operators.parameters import SCATTERED
 from netrt.operators.registry import MANY, OPERATORS, Operator, find_operator
 from netrt.proto import Argument, NetDef, OperatorDef
 
-__all__: list[str] = []
-
 RECURRENT = ("RecurrentNetwork", "RecurrentNetworkGradient")
 # The net of these has names of its own, tied to the operator's blobs by position.
 OWN_NAMESPACE = ("Do", "DoGradient")

@@ -8,8 +8,6 @@ from netrt.devices import Array, Arrays
 from netrt.devices.memory import SMALL_BYTES, check_allocation
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 _KINDS = {"floats": "f", "integers": "iu", "numbers": "fiu", "booleans": "b", "bits": "iub"}
 
 

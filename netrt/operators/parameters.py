@@ -11,8 +11,6 @@ from netrt.errors import Error
 from netrt.formats.arguments import argument_value, net_from_text
 from netrt.proto import Argument, NetDef, TensorProto
 
-__all__: list[str] = []
-
 # Caffe2's helpers and tutorials put these on operators whose CPU code never reads them.
 SCATTERED = frozenset(
     {

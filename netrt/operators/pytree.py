@@ -9,8 +9,6 @@ import numpy as np
 
 from netrt.devices import Array
 
-__all__: list[str] = []
-
 
 class Bundle(ABC):
     """A blob that loops and compiled code can take apart into arrays, and put together again."""

@@ -10,8 +10,6 @@ from numpy.typing import DTypeLike
 from netrt.devices import Array, Arrays
 from netrt.operators.shapes import expect_room
 
-__all__: list[str] = []
-
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 _ARRAYS_AT_ONCE = 4  # of uint64, while NumPy mixes them: eight times a float32 result
 

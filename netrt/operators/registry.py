@@ -14,7 +14,6 @@ from netrt.operators.parameters import Parameter, parameters_of
 if TYPE_CHECKING:
     from netrt.operators.backward import Backward, GradientRule
 
-__all__: list[str] = []
 
 MANY = sys.maxsize
 

@@ -9,8 +9,6 @@ from netrt.devices import Array
 from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 
 def canonical_axis(axis: int, ndim: int) -> int:
     if not -ndim <= axis < ndim:

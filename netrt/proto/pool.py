@@ -2,6 +2,4 @@
 
 from google.protobuf.descriptor_pool import DescriptorPool
 
-__all__: list[str] = []
-
 POOL = DescriptorPool()

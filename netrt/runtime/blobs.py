@@ -18,8 +18,6 @@ from netrt.errors import Error
 from netrt.formats.tensors import BLOB_DTYPES
 from netrt.operators.pytree import flatten, is_array
 
-__all__: list[str] = []
-
 _NUMERIC_DTYPES = BLOB_DTYPES - {np.dtype(object)}
 _LARGE_BYTES = 1 << 19
 DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged

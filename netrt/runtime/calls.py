@@ -19,8 +19,6 @@ from netrt.operators.definition import (
 from netrt.operators.registry import OPERATORS, Operator
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 _MOST_HINTS = 50  # each takes a millisecond, and a corrupt net may have any number of names
 
 

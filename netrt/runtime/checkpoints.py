@@ -16,8 +16,6 @@ from netrt.proto import BlobProto, DeviceOption
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.random_state import RandomState
 
-__all__: list[str] = []
-
 
 class WorkspaceStore(BlobStore):
     """A workspace's blobs, with what else the operators on files need of it."""

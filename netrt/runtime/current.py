@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from netrt.errors import Error, did_you_mean
 from netrt.runtime.workspace import Workspace
 
-__all__: list[str] = []
-
 
 class _Workspaces:
     def __init__(self) -> None:

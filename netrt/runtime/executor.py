@@ -12,8 +12,6 @@ from netrt.runtime.interpreter import Blobs
 from netrt.runtime.liveness import Kept, live_after
 from netrt.runtime.regions import Compilable, Interpreted, Region, run_regions, uncompiled
 
-__all__: list[str] = []
-
 
 class Executor:
     """`kept` has the blobs that are read after a run. By default any may be."""

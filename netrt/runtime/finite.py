@@ -15,8 +15,6 @@ from netrt.errors import Error
 from netrt.operators.pytree import is_array
 from netrt.runtime.calls import Call
 
-__all__: list[str] = []
-
 
 def watch(calls: Iterable[Call]) -> None:
     """Make these calls and their nested ones check their outputs. They can then not be traced."""

@@ -19,7 +19,6 @@ from netrt.runtime.settings import checks_finite, jit_mode
 if TYPE_CHECKING:
     from netrt.compiler.cpu.executable import Shortcut
 
-__all__: list[str] = []
 
 _MOST_SHORTCUTS = 64
 

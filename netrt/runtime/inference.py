@@ -23,8 +23,6 @@ from netrt.runtime.calls import Call, prepare
 from netrt.runtime.traced_calls import UntraceableCall, trace_call
 from netrt.runtime.workspace import NetLike, Workspace, _serialized, blob_name
 
-__all__: list[str] = []
-
 
 class Described:
     """An array of which only the shape and the type are known."""

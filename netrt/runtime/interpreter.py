@@ -20,8 +20,6 @@ from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore, device_of_blob
 from netrt.runtime.calls import Call, prepare
 
-__all__: list[str] = []
-
 Blobs = MutableMapping[str, Any]
 
 # What NumPy and CuPy raise for shapes, types and arguments that do not go together.

@@ -6,8 +6,6 @@ from typing import TypeAlias
 from netrt.operators.definition import blobs_read
 from netrt.runtime.calls import Call
 
-__all__: list[str] = []
-
 Kept: TypeAlias = frozenset[str] | None  # None: all blobs
 
 

@@ -13,8 +13,6 @@ from netrt.errors import Error
 from netrt.locks import ForkSafeLock
 from netrt.runtime.regions import Compilable
 
-__all__: list[str] = []
-
 _LOCK = ForkSafeLock()
 
 

@@ -26,7 +26,6 @@ from netrt.runtime.liveness import Kept, dead_after, live_after
 if TYPE_CHECKING:
     from netrt.runtime.variant import Runner, Variant
 
-__all__: list[str] = []
 
 _LOG = logging.getLogger("netrt.runtime")
 

@@ -5,8 +5,6 @@ from typing import Literal, TypeAlias, get_args
 
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 JitMode: TypeAlias = Literal["never", "auto", "always", "all"]
 
 

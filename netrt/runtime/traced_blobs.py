@@ -13,8 +13,6 @@ from netrt.operators.pytree import flatten, unflatten
 from netrt.runtime.blobs import device_of_blob
 from netrt.runtime.calls import Call
 
-__all__: list[str] = []
-
 
 class TracedBlobs(dict[Any, Any]):
     """A blob becomes an input of the graph when it is first read."""

@@ -11,8 +11,6 @@ from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call
 from netrt.runtime.interpreter import Blobs, interpret
 
-__all__: list[str] = []
-
 
 class UntraceableCall(Error):
     """The interpreter may well run it. Any other error from a trace is a fault of the inputs."""

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from netrt.compiler.cpu.executable import Executable, Instance, Shortcut
     from netrt.compiler.cuda.executable import Executable as GpuExecutable
 
-__all__: list[str] = []
 
 # Given the values of a region's reads, it stores the outputs. False: the interpreter must decide.
 Runner = Callable[[list[Any], BlobStore], bool]

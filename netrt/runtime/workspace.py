@@ -22,8 +22,6 @@ from netrt.runtime.random_state import RandomState, Runs, Seeds
 from netrt.runtime.regions import Compilable
 from netrt.runtime.settings import JitMode, checks_finite, jit_mode
 
-__all__: list[str] = []
-
 # A net that is run without being created is remembered, so that it too can come to be compiled.
 _REMEMBERED_NETS = 64
 _REMEMBERED_NET_BYTES = 1 << 20

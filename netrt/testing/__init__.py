@@ -2,5 +2,3 @@
 
 The last two need hypothesis, which the extra `testing` installs.
 """
-
-__all__: list[str] = []

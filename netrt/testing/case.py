@@ -21,8 +21,6 @@ from netrt.testing.comparison import Tolerance
 from netrt.testing.gradient_checker import GradientChecker, gradient_tolerance
 from netrt.testing.trial import Placement, Trial, densify, pick
 
-__all__: list[str] = []
-
 _WAYS_TO_RUN: dict[JitMode, str] = {"never": "interpreted", "all": "compiled"}
 
 

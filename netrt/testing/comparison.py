@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-__all__: list[str] = []
-
 
 class Tolerance(NamedTuple):
     """An element may be off by `atol + rtol * |expected|`; an integer only by `atol`."""

@@ -11,8 +11,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 Tensor: TypeAlias = NDArray[Any]
 Elements: TypeAlias = st.SearchStrategy[Any] | None
 Segments: TypeAlias = Callable[..., st.SearchStrategy[Tensor]]

@@ -17,8 +17,6 @@ from netrt.runtime.inference import infer
 from netrt.runtime.settings import JitMode
 from netrt.runtime.workspace import CreatedNet, Workspace
 
-__all__: list[str] = []
-
 Placement: TypeAlias = Mapping[Any, DeviceOption] | None
 
 

@@ -15,8 +15,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-__all__: list[str] = []
-
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 _CALLABLES = (FunctionType, BuiltinFunctionType, MethodType, partial)
 _PLAIN = (int, float, str, NoneType, np.number, np.bool_, Enum, torch.dtype, *_CALLABLES)

@@ -13,8 +13,6 @@ from netrt.graph.blobs import BlobReference
 from netrt.graph.net import Net
 from netrt.torch.tensors import numpy_type, working_type
 
-__all__: list[str] = []
-
 Extent: TypeAlias = Any  # an int, or a SymPy expression `a * N + b` of the batch size
 Shape: TypeAlias = tuple[Extent, ...]
 

@@ -15,8 +15,6 @@ from netrt.torch.program import Program
 from netrt.torch.trace import Row, States, Trace
 from netrt.torch.tracing import CellFailure, trace
 
-__all__: list[str] = []
-
 Cache = dict[tuple[Any, Hashable], list[Any]]  # by a version's key, and by what is asked of it
 
 _Made = TypeVar("_Made", Start, Program, Trace)

@@ -20,8 +20,6 @@ from netrt.torch.loop import CONTROLS, Layout, build_loop, state_names
 from netrt.torch.tensors import numpy_type, working_type
 from netrt.torch.trace import Row, States
 
-__all__: list[str] = []
-
 _STEPS, _ROWS = 3, 2  # in the inputs' types, where no example tells
 
 

@@ -13,8 +13,6 @@ from netrt.torch.tensors import working_type
 from netrt.torch.trace import Row, States, Trace
 from netrt.torch.tracing import CellFailure, states_in, trace
 
-__all__: list[str] = []
-
 StateSize = int | torch.Size | Sequence[int | Sequence[int]]
 
 _GUESSED_COUNTS = (2, 3, 4, 5, 6, 1)  # of the states in a tuple

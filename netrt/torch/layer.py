@@ -19,8 +19,6 @@ from netrt.torch.loop import CONTROLS, Layout
 from netrt.torch.tensors import device_for, working_type
 from netrt.torch.trace import Row, States
 
-__all__: list[str] = []
-
 
 class Recurrent(nn.Module):
     """Runs `cell` over a sequence as one native loop, forward and backward.

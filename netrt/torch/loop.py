@@ -15,8 +15,6 @@ from netrt.torch.lowering import lower
 from netrt.torch.saving import recomputed_blobs
 from netrt.torch.trace import Trace
 
-__all__: list[str] = []
-
 CONTROLS = ("lengths", "mask", "resets")
 _SCOPE = "loop"
 

@@ -16,8 +16,6 @@ from netrt.torch.rules import RULES
 from netrt.torch.tensors import working_type
 from netrt.torch.trace import SYMBOLS, Trace, is_random, source_of, symbols_in
 
-__all__: list[str] = []
-
 
 def lower(step: Trace, rows: Sequence[BlobReference], builder: Builder) -> list[BlobReference]:
     """The blobs of the step's results, from `rows`: those of x and of the states."""

@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch import nn
 
-__all__: list[str] = []
-
 _LIBRARIES = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
 
 

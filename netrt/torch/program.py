@@ -21,8 +21,6 @@ from netrt.torch.loop import Layout, build_loop, state_names
 from netrt.torch.tensors import to_array, to_tensors, working_type
 from netrt.torch.trace import Trace
 
-__all__: list[str] = []
-
 # From this length on, the mode "auto" does not first wait to see whether the layer is called again.
 _STEPS_TO_COMPILE = 16
 

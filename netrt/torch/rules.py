@@ -13,8 +13,6 @@ from torch import Tensor
 from netrt.errors import Error
 from netrt.torch.builder import Builder, Lowered, Operand, extent_of
 
-__all__: list[str] = []
-
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 _Tensor = Lowered | Tensor
 _Dims = Sequence[int] | None

@@ -10,8 +10,6 @@ from netrt.graph.autodiff import apply_rule
 from netrt.graph.rewrite import free_blobs
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 # One of their outputs is a shape, which would be data if it were kept.
 _WITH_SHAPES = {"Concat", "Reshape"}
 # Their gradients read no float's value.

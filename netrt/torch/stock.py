@@ -14,8 +14,6 @@ from netrt.models.options import valid_steps
 from netrt.models.parameters import ParameterTags
 from netrt.models.scan import scan
 
-__all__: list[str] = []
-
 # A parameter's blob by PyTorch's name, less the layer and direction: "weight_ih".
 _Weights = Mapping[str, BlobReference]
 _KINDS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")

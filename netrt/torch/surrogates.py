@@ -16,8 +16,6 @@ from torch.autograd.function import Function, FunctionCtx
 from netrt.errors import Error
 from netrt.torch.places import current_place
 
-__all__: list[str] = []
-
 _TRIALS = 16
 
 

@@ -12,8 +12,6 @@ from netrt.devices.device import HOST, Device, device_of
 from netrt.errors import Error
 from netrt.runtime.blobs import as_array
 
-__all__: list[str] = []
-
 _WIDENED = (torch.float16, torch.bfloat16)
 _NUMPY_TYPES: dict[torch.dtype, np.dtype[Any]] = {
     getattr(torch, name): np.dtype(name)

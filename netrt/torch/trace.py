@@ -12,8 +12,6 @@ from torch.utils import _pytree as pytree
 
 from netrt.torch.tensors import working_type
 
-__all__: list[str] = []
-
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _OWN = "cell."  # before the name of a blob that is one of the cell's tensors
 

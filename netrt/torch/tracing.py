@@ -25,8 +25,6 @@ from netrt.torch.tensors import working_type
 from netrt.torch.trace import SYMBOLS, Row, States, Trace, source_of
 from netrt.torch.watcher import Watcher, depends_on_data, watching_generators
 
-__all__: list[str] = []
-
 _NEEDS_DATA = (
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,

@@ -17,8 +17,6 @@ from torch.utils import _pytree as pytree
 from netrt.errors import Error
 from netrt.torch.places import current_place, is_the_users
 
-__all__: list[str] = []
-
 _WRITING = ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ipow__", "__imod__")
 _READS_DATA = ("__bool__", "__float__", "__int__", "__array__", "item", "numpy", "tolist")
 

@@ -1,3 +1,1 @@
 """`caffe2.python.predictor`: Caffe2's exporters."""
-
-__all__: list[str] = []

@@ -6,8 +6,6 @@ from netrt import workspace
 from netrt.errors import Error, did_you_mean
 from netrt.runtime import Workspace
 
-__all__: list[str] = []
-
 
 def workspace_of(given: object) -> Workspace:
     """Old code passes a Workspace, the module `workspace`, or nothing."""

@@ -1,3 +1,1 @@
 """Caffe2's own model files, and its way to serve them."""
-
-__all__: list[str] = []

@@ -27,8 +27,6 @@ from netrt.runtime.executor import Executor
 from netrt.runtime.function import placed
 from netrt.runtime.workspace import CreatedNet, Workspace
 
-__all__: list[str] = []
-
 
 def read_pair(folder: PathLike, *, allow_effects: bool = False) -> Model:
     """The model in a folder with an init net and a predict net, binary or text."""

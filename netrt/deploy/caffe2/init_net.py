@@ -14,8 +14,6 @@ from netrt.graph.rewrite import unused_name
 from netrt.operators.training.counters import Mutex
 from netrt.proto import OperatorDef, TensorProto
 
-__all__: list[str] = []
-
 # For each dtype that has a fill operator: its type, and the field of its argument `values`.
 _FILLS = {
     "float32": ("GivenTensorFill", "floats"),

@@ -14,8 +14,6 @@ from netrt.formats.wire import decode
 from netrt.proto import NetDef, OperatorDef
 from netrt.proto.metanet_pb2 import MetaNetDef, PredictorConsts
 
-__all__: list[str] = []
-
 CONSTANTS = PredictorConsts()
 _WHICH_FILE = ("absolute_path", "db", "db_type", "dbs", "keep_device")
 

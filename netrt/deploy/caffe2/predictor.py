@@ -19,8 +19,6 @@ from netrt.proto import NetDef
 from netrt.runtime.blobs import from_blob
 from netrt.runtime.function import Function
 
-__all__: list[str] = []
-
 
 class Predictor:
     """Runs a predict net on the CPU, from any number of threads. No call affects another.

@@ -16,8 +16,6 @@ from netrt.formats.arguments import make_argument
 from netrt.graph import rewrite
 from netrt.proto import NetDef, OperatorDef
 
-__all__: list[str] = []
-
 _INPUTS = "netrt_inputs"
 _INPUT_TYPES = "netrt_input_types"
 # Both nets of a pair hold a digest of the predict net, since two renames are not one step.

@@ -16,8 +16,6 @@ from numpy.typing import NDArray
 from netrt.deploy.model import Model, TensorType
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 
 def write_onnx(
     model: Model, path: Path, examples: Mapping[str, NDArray[Any]] | None = None

@@ -13,8 +13,6 @@ from netrt.compiler.ir import DType
 from netrt.deploy.onnx.values import INT64, Builder, Value
 from netrt.devices.device import HOST
 
-__all__: list[str] = []
-
 # For each element-wise primitive: ONNX's operator, if there is one, and NumPy's for constants.
 _ELEMENTWISE: dict[str, tuple[str | None, Callable[..., Any]]] = {
     "neg": ("Neg", np.negative),

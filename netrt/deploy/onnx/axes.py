@@ -27,8 +27,6 @@ from netrt.deploy.onnx.passes import optimized, with_extents
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel, needs_values
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 Point = dict[str, int]  # a value for each symbol
 
 _VALUE = -1  # in place of an axis: the value of an input that is one integer

@@ -13,8 +13,6 @@ from netrt.compiler.passes.loops import hoist_products, shorten_histories, sink_
 from netrt.compiler.passes.simplify import simplified, simplify, uniform_value
 from netrt.compiler.verifier import verify
 
-__all__: list[str] = []
-
 
 def optimized(graph: Graph) -> Graph:
     # Passes count on symbols of 2 or more, and ours may be 1. So they get each symbol less one.

@@ -7,8 +7,6 @@ from netrt.compiler.ir import Loop, Node
 from netrt.deploy.onnx import arithmetic
 from netrt.deploy.onnx.values import INT64, Body, Builder, Port, Value
 
-__all__: list[str] = []
-
 
 class Scan:
     """Gathers what a loop reads and gives. A state's key is a carry's index or a total's node."""

@@ -24,8 +24,6 @@ from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call, prepare
 from netrt.runtime.traced_calls import trace_call
 
-__all__: list[str] = []
-
 _RANDOM_KEY = build.input_(-1, (1,), np.dtype(np.uint64))
 
 

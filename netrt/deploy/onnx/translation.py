@@ -18,8 +18,6 @@ from netrt.deploy.onnx.scan import Scan
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel
 from netrt.deploy.onnx.values import INT64, Builder, Port, Value
 
-__all__: list[str] = []
-
 _SLIDING = {
     "convolve": "Conv",
     "convolve_transposed": "ConvTranspose",

@@ -17,8 +17,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from netrt.compiler.extents import Extent, Extents, Polynomial, symbol
 from netrt.compiler.ir import DType, Loop, depth
 
-__all__: list[str] = []
-
 INT64 = np.dtype(np.int64)
 _SMALL_BYTES = 256  # equal constants up to this size are stored once
 

@@ -15,8 +15,6 @@ from netrt.deploy.onnx.values import Body, Port, Value
 from netrt.errors import Error
 from netrt.formats.atomic import remove_spares, replace_with_data, replacing
 
-__all__: list[str] = []
-
 OPSET, IR_VERSION = 18, 8  # the first with bitwise operators
 
 _MOST_BYTES = 2**31 - 1  # of a protobuf message

@@ -1,3 +1,1 @@
 """Running a net on a sequence chunk by chunk, where its trace shows that to be sound."""
-
-__all__: list[str] = []

@@ -25,8 +25,6 @@ from netrt.runtime.calls import Call, prepare
 from netrt.runtime.liveness import Kept, live_after
 from netrt.runtime.traced_calls import UntraceableCall, trace_call
 
-__all__: list[str] = []
-
 _MOST_GUESSES = 64
 
 

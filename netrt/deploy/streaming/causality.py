@@ -12,8 +12,6 @@ from netrt.compiler.extents import Extent, Extents, Polynomial
 from netrt.compiler.ir import LOOP_RESULTS, VIEWS, Graph, Node, users, walk
 from netrt.deploy.streaming.stream import CannotStream
 
-__all__: list[str] = []
-
 
 class Stepwise(NamedTuple):
     """A sequence. Along `axis`, each step has `width` neighbouring entries."""

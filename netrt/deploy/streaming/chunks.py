@@ -20,8 +20,6 @@ from netrt.graph import rewrite
 from netrt.operators.pytree import is_array
 from netrt.runtime.blobs import as_array, check_room
 
-__all__: list[str] = []
-
 # The blobs of one chunk take about this much, unless that leaves too few steps to be efficient.
 _CHUNK_BYTES, _FEWEST_STEPS = 1 << 22, 16
 _MOST_SIGNATURES, _MOST_SHAPES = 16, 1024

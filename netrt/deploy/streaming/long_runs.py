@@ -23,7 +23,6 @@ from netrt.runtime.liveness import live_after
 if TYPE_CHECKING:
     from netrt.deploy.streaming.chunks import Stepper
 
-__all__: list[str] = []
 
 # Steps times rows, from which chunks are worth a look, and stages their own compiled code.
 _LONG, _VERY_LONG = 1 << 10, 1 << 14

@@ -19,8 +19,6 @@ from netrt.proto import NetDef, OperatorDef
 from netrt.runtime.calls import Call, prepare
 from netrt.runtime.traced_calls import UntraceableCall
 
-__all__: list[str] = []
-
 _RANDOM = Mixed("it draws random numbers, which would be others in every chunk")
 _KEEP_VALUES = ("ExpandDims", "Flatten", "Reshape", "Squeeze", "StopGradient")
 

@@ -11,8 +11,6 @@ from netrt.operators.recurrent.loop import Loop
 from netrt.proto import Argument, NetDef, OperatorDef
 from netrt.runtime.calls import Call
 
-__all__: list[str] = []
-
 LOOPS = ("RecurrentNetwork", "MaskedLSTM")
 
 

@@ -14,7 +14,6 @@ from netrt.runtime.blobs import as_array, to_blob
 if TYPE_CHECKING:
     from netrt.deploy.streaming.chunks import Stepper
 
-__all__: list[str] = []
 
 _FRESH = "rows_to_reset"  # in a snapshot, where the names of the states all have a slash
 

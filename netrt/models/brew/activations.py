@@ -12,8 +12,6 @@ from netrt.models.brew.tensors import side_output
 from netrt.models.initializers import Fill, update_initializer
 from netrt.models.model_helper import ModelHelper
 
-__all__: list[str] = []
-
 
 @helper
 def relu(

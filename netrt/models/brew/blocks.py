@@ -14,8 +14,6 @@ from netrt.models.initializers import Fill
 from netrt.models.model_helper import ModelHelper
 from netrt.operators.registry import OPERATORS
 
-__all__: list[str] = []
-
 Layer = Callable[[ModelHelper, Blob, Blob], BlobReference]
 
 

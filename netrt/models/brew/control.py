@@ -7,8 +7,6 @@ from netrt.graph.control import add_if_op, add_while_op
 from netrt.models.brew.defaults import helper
 from netrt.models.model_helper import ModelHelper
 
-__all__: list[str] = []
-
 
 @helper
 def cond(

@@ -10,8 +10,6 @@ from typing import Any, ParamSpec, TypeVar
 
 from netrt.errors import Error
 
-__all__: list[str] = []
-
 P = ParamSpec("P")
 R = TypeVar("R")
 Helper = Callable[..., Any]

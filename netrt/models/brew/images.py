@@ -13,8 +13,6 @@ from netrt.models.brew.parameters import bias_parameter, weight_parameter
 from netrt.models.initializers import Fill, Initializer
 from netrt.models.model_helper import ModelHelper
 
-__all__: list[str] = []
-
 Kernel = int | Sequence[int]
 TransformInputs = Callable[[ModelHelper, Blob, list[Blob]], object]
 

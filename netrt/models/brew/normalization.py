@@ -11,8 +11,6 @@ from netrt.models.initializers import Initializer
 from netrt.models.model_helper import ModelHelper
 from netrt.models.parameters import ParameterTags
 
-__all__: list[str] = []
-
 
 @helper
 def layer_norm(

@@ -7,8 +7,6 @@ from netrt.models.initializers import ExternalInitializer, Fill, Initializer, up
 from netrt.models.model_helper import ModelHelper
 from netrt.models.parameters import ParameterTags
 
-__all__: list[str] = []
-
 
 def parameter(
     model: ModelHelper,

@@ -9,8 +9,6 @@ from netrt.models.initializers import Fill, Initializer
 from netrt.models.model_helper import ModelHelper
 from netrt.models.parameters import ParameterTags
 
-__all__: list[str] = []
-
 
 @helper
 def fc(

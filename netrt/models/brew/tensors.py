@@ -8,8 +8,6 @@ from netrt.graph.blobs import Blob, BlobReference, Blobs
 from netrt.models.brew.defaults import helper
 from netrt.models.model_helper import ModelHelper
 
-__all__: list[str] = []
-
 
 def side_output(blob_out: Blob, role: str) -> Blob:
     """The name for an output that only the gradient reads."""

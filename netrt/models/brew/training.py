@@ -10,8 +10,6 @@ from netrt.models.brew.defaults import helper
 from netrt.models.model_helper import ModelHelper
 from netrt.proto import CPU
 
-__all__: list[str] = []
-
 
 @helper
 def iter(model: ModelHelper, blob_out: Blob, **kwargs: Any) -> BlobReference:

@@ -12,8 +12,6 @@ from netrt.models.gradient_rows import Gradient, flattened
 from netrt.models.parameters import ParameterInfo
 from netrt.proto import CPU
 
-__all__: list[str] = []
-
 _ITERATION = BlobReference("optimizer_iteration")
 
 

@@ -23,8 +23,6 @@ from netrt.models.parameters import ParameterInfo
 from netrt.proto import CPU
 from netrt.runtime.current import current_workspace
 
-__all__: list[str] = []
-
 _LR_INJECTION = BlobReference("lr_injection")
 
 

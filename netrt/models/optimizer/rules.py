@@ -8,8 +8,6 @@ from netrt.graph.net import Net
 from netrt.models.optimizer.base import Optimizer, constant
 from netrt.models.parameters import ParameterInfo
 
-__all__: list[str] = []
-
 
 class SgdOptimizer(Optimizer):
     """Gradient descent, with momentum if that is above zero.

@@ -13,8 +13,6 @@ from netrt.models.rnn_cell.lstm import LSTMCell, MILSTMCell
 from netrt.models.rnn_cell.states import learned_state
 from netrt.models.rnn_cell.wrappers import UnrolledCell
 
-__all__: list[str] = []
-
 _CONTEXT = "attention_weighted_encoder_context"
 
 

@@ -12,8 +12,6 @@ from netrt.models.rnn_cell.cell import ExtraInputs, States
 from netrt.models.rnn_cell.projected import ProjectedCell
 from netrt.models.rnn_cell.states import StateInitializer
 
-__all__: list[str] = []
-
 _ACTIVATIONS = {"tanh": brew.tanh, "relu": brew.relu}
 
 

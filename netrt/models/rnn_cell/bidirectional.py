@@ -10,8 +10,6 @@ from netrt.models.model_helper import ModelHelper
 from netrt.models.options import Options, valid_steps
 from netrt.models.rnn_cell.cell import RNNCell
 
-__all__: list[str] = []
-
 
 class Bidirectional:
     """Runs one cell forwards and another backwards, and joins their outputs' features.

@@ -13,8 +13,6 @@ from netrt.models.options import Options, Traversal
 from netrt.models.rnn_cell.states import StateInitializer
 from netrt.models.rnn_cell.step import Step
 
-__all__: list[str] = []
-
 States: TypeAlias = Sequence[BlobReference]
 ExtraInputs: TypeAlias = Sequence[tuple[BlobReference, int]] | None  # each with its width
 

@@ -11,8 +11,6 @@ from netrt.models.rnn_cell.cell import ExtraInputs, States
 from netrt.models.rnn_cell.lstm import LSTMCell
 from netrt.models.rnn_cell.states import learned_state
 
-__all__: list[str] = []
-
 
 class CustomLSTMCell(LSTMCell):
     """An LSTM whose gates are `Wx + Uh + gate_function(h)`.

@@ -8,8 +8,6 @@ from netrt.models.model_helper import ModelHelper
 from netrt.models.rnn_cell.cell import ExtraInputs, States
 from netrt.models.rnn_cell.projected import ProjectedCell
 
-__all__: list[str] = []
-
 _GATES = ("reset", "update", "output")
 
 

@@ -20,8 +20,6 @@ from netrt.models.rnn_cell.projected import ProjectedCell
 from netrt.models.rnn_cell.stack import MultiRNNCell
 from netrt.models.rnn_cell.wrappers import UnrolledCell
 
-__all__: list[str] = []
-
 
 class Layer:
     """A function that runs cells of one class over a sequence."""

@@ -10,8 +10,6 @@ from netrt.models.rnn_cell.cell import ExtraInputs, States
 from netrt.models.rnn_cell.projected import ProjectedCell
 from netrt.models.rnn_cell.states import LSTMInitializer
 
-__all__: list[str] = []
-
 
 class LSTMCell(ProjectedCell):
     """The states are hidden and cell. The gates are `Wx + Uh`: input, forget, output, candidate."""

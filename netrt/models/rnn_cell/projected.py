@@ -9,8 +9,6 @@ from netrt.models.model_helper import ModelHelper
 from netrt.models.rnn_cell.cell import ExtraInputs, RNNCell
 from netrt.models.rnn_cell.states import HiddenStateInitializer, StateInitializer
 
-__all__: list[str] = []
-
 
 class ProjectedCell(RNNCell):
     """A cell whose input goes through the layer `i2h`, to `hidden_size` features for each gate.

@@ -12,8 +12,6 @@ from netrt.models import brew
 from netrt.models.model_helper import ModelHelper
 from netrt.models.rnn_cell.cell import ExtraInputs, RNNCell, States
 
-__all__: list[str] = []
-
 
 class MultiRNNCellInitializer:
     """The initial states of each cell in turn, under the scope of its layer."""

@@ -7,8 +7,6 @@ from netrt.graph.blobs import Blob, BlobReference
 from netrt.models.brew.parameters import constant_parameter
 from netrt.models.model_helper import ModelHelper
 
-__all__: list[str] = []
-
 
 class StateInitializer(Protocol):
     def create_states(self, model: ModelHelper) -> Sequence[Blob]:

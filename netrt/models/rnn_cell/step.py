@@ -12,8 +12,6 @@ from netrt.models.model_helper import ModelHelper
 from netrt.models.recurrent import recurrent_net
 from netrt.proto import CPU
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Step:

@@ -10,8 +10,6 @@ from netrt.models.model_helper import ModelHelper
 from netrt.models.rnn_cell.cell import ExtraInputs, RNNCell, States
 from netrt.models.rnn_cell.step import Step
 
-__all__: list[str] = []
-
 
 class WrapperCell(RNNCell):
     """Does all that `internal_cell` does."""

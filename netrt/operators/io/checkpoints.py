@@ -24,8 +24,6 @@ from netrt.operators.training.counters import Mutex, iteration_count
 from netrt.proto import BlobProto
 from netrt.proto.caffe2_pb2 import BlobSerializationOptions, DBReaderProto, SerializationOptions
 
-__all__: list[str] = []
-
 _MUTEX, _READER = "std::unique_ptr<std::mutex>", "DBReader"
 _TRAITS: dict[str, Any] = {
     "traceable": False,

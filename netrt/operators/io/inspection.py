@@ -12,8 +12,6 @@ from netrt.operators.dtypes import expect_kind
 from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, gradient, no_gradient, operator
 
-__all__: list[str] = []
-
 
 @operator(
     "Print",

@@ -19,8 +19,6 @@ from netrt.operators.context import Context
 from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, gradient, operator
 
-__all__: list[str] = []
-
 
 class Tensor:
     """An input or output of the function. `data` is a NumPy array that no blob shares."""

@@ -13,8 +13,6 @@ from netrt.operators.dtypes import as_scalar, converted, expect_kind, of_one_typ
 from netrt.operators.registry import MANY, gradient, operator
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 _Binary = Callable[[Arrays, Array, Array], Array]
 
 

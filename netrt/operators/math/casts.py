@@ -10,8 +10,6 @@ from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
 from netrt.proto import TensorProto
 
-__all__: list[str] = []
-
 
 def _data_type(given: int | str | bytes) -> int:
     """A `TensorProto.DataType`, from its number or its name."""

@@ -11,8 +11,6 @@ from netrt.operators.dtypes import expect_kind, of_one_type
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 _Formula = Callable[[Array, Array], Array]
 
 # Each operator's description, the kind of its operands if they must be of one, and its formula.

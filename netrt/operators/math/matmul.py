@@ -11,8 +11,6 @@ from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import as_matrix, expect_room
 
-__all__: list[str] = []
-
 
 @operator("FC", ignores=("float16_compute",))
 def fully_connected(

@@ -16,8 +16,6 @@ from netrt.operators.math.unary import sign
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis
 
-__all__: list[str] = []
-
 
 class _Span(NamedTuple):
     """What is reduced: the `axes` of `shape`; with `lengths`, only so much of the one axis."""

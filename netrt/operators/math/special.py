@@ -7,8 +7,6 @@ import numpy as np
 
 from netrt.devices import Array, Arrays
 
-__all__: list[str] = []
-
 _FARTHEST = 26.0  # erfc is below 1e-295 from here on
 _LEAST_T = 2 / (2 + _FARTHEST)
 # The first two are so short that their multiples are exact.

@@ -12,8 +12,6 @@ from netrt.operators.math.special import erf, normal_cdf, wave
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 
 def softplus(xp: Arrays, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))

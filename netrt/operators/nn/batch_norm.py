@@ -19,8 +19,6 @@ from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
 from netrt.operators.tensor.concat_split import padded
 
-__all__: list[str] = []
-
 
 @operator("NCHW2NHWC")
 def to_channels_last(xp: Arrays, x: Array) -> Array:

@@ -12,8 +12,6 @@ from netrt.operators.nn.losses import one_hot
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import canonical_axis
 
-__all__: list[str] = []
-
 
 def _register_position(
     name: str, noun: str, extreme: Callable[[Arrays], Callable[..., Array]]

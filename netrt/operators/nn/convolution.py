@@ -11,8 +11,6 @@ from netrt.operators.dtypes import expect_kind
 from netrt.operators.nn.images import Window, per_channel, sum_per_channel
 from netrt.operators.registry import gradient, operator
 
-__all__: list[str] = []
-
 _NAMES = ("Conv", "Conv1D", "Conv2D", "Conv3D")
 _FOR_CUDNN = ("algo", "cudnn_state", "enable_tensor_core", "float16_compute")
 _FOR_GRADIENT = ("no_bias", "no_gradient_to_input")

@@ -14,8 +14,6 @@ from netrt.errors import Error
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 _EXPLICIT, _VALID, _SAME, _CAFFE_POOLING = range(4)
 
 

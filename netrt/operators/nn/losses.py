@@ -18,8 +18,6 @@ from netrt.operators.nn.normalization import feature_axes, softmax_parts
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 # A smaller probability counts as this one, so that its logarithm is finite.
 _LEAST_PROBABILITY = 1e-20
 _IGNORED_LABEL = -1

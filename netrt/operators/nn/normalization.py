@@ -14,8 +14,6 @@ from netrt.operators.math.reductions import mean_over
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis, expect_shape
 
-__all__: list[str] = []
-
 
 def feature_axes(x: Array, axis: int) -> Shape:
     """The axes from `axis` on. Reducing over them keeps the step and batch axes apart."""

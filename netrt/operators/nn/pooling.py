@@ -13,8 +13,6 @@ from netrt.operators.math.unary import sign
 from netrt.operators.nn.images import Window
 from netrt.operators.registry import gradient, operator
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Pool(Window):

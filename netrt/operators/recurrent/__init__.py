@@ -1,5 +1,3 @@
 """RecurrentNetwork and its gradient: a nested net, run once per step with `Arrays.scan`."""
 
 from netrt.operators.recurrent import backward, forward  # noqa: F401
-
-__all__: list[str] = []

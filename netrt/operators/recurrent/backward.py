@@ -24,8 +24,6 @@ from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Loop, Row, picked
 from netrt.operators.recurrent.tape import Tape
 from netrt.operators.registry import MANY, gradient, operator
 
-__all__: list[str] = []
-
 
 @gradient("RecurrentNetwork")
 def _(g: Backward) -> None:

@@ -14,8 +14,6 @@ from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Link, Loop, Row, 
 from netrt.operators.recurrent.tape import Recording, Tape
 from netrt.operators.registry import MANY, operator
 
-__all__: list[str] = []
-
 _Key = TypeVar("_Key")
 
 

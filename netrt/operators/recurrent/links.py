@@ -8,8 +8,6 @@ from netrt.errors import Error
 from netrt.operators.pytree import is_array
 from netrt.operators.recurrent.loop import Link, Row
 
-__all__: list[str] = []
-
 
 class Links:
     """A step net's links, with a zero row of each buffer for its shape and type."""

@@ -9,8 +9,6 @@ from netrt.errors import Error, did_you_mean
 from netrt.operators.definition import free_blobs
 from netrt.proto import NetDef
 
-__all__: list[str] = []
-
 # Caffe2 schedules steps in several ways, all with one result.
 EXECUTOR_ARGUMENTS = (
     "enable_rnn_executor",

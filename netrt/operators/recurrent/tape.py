@@ -10,8 +10,6 @@ from netrt.operators.pytree import Bundle, emptied, flatten, layout_of, unflatte
 from netrt.operators.random import RandomKey
 from netrt.operators.recurrent.loop import Loop
 
-__all__: list[str] = []
-
 
 class Recording(NamedTuple):
     buffers: dict[str, Array]  # each state's `[T + k, ...]` rows

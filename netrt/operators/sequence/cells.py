@@ -11,8 +11,6 @@ from netrt.operators.dtypes import as_lengths, as_scalar, expect_kind
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 _Select = Callable[[Array, Operand], Array]
 
 

@@ -10,8 +10,6 @@ from netrt.operators.sequence.cells import gate_blocks, lstm_gates, lstm_step_gr
 from netrt.operators.sequence.masks import is_set
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 
 def _checked(
     xp: Arrays, z: Array, w_re: Array, c0: Array, index: Array, y0: Array | None

@@ -11,8 +11,6 @@ from netrt.operators.dtypes import as_lengths, of_one_type
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 
 def is_set(mask: Array) -> Array:
     if mask.dtype.kind not in "biuf":

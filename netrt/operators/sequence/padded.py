@@ -14,8 +14,6 @@ from netrt.operators.dtypes import as_lengths, expect_kind
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis
 
-__all__: list[str] = []
-
 
 @operator("ReversePackedSegs", causal=False)
 def reverse_packed_segments(xp: Arrays, x: Array, lengths: Array) -> Array:

@@ -23,8 +23,6 @@ from netrt.operators.sequence.ragged import (
 )
 from netrt.proto import TensorProto
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Margins:

@@ -10,8 +10,6 @@ from netrt.operators.dtypes import as_int64, as_lengths, converted, expect_kind,
 from netrt.operators.registry import MANY, gradient, no_gradient, operator
 from netrt.operators.tensor.concat_split import Seam, split_up
 
-__all__: list[str] = []
-
 
 def expect_vector(what: str, x: Array) -> None:
     expect_kind("integers", x, what=what)

@@ -9,8 +9,6 @@ from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.sequence.ragged import expect_vector, row_count, segment_ids
 from netrt.operators.shapes import expect_rows, expect_shape
 
-__all__: list[str] = []
-
 
 @operator("Unique", outputs=(1, 2), traceable=False)
 def unique(xp: Arrays, x: Array) -> tuple[Array, Array]:

@@ -16,8 +16,6 @@ from netrt.operators.dtypes import of_one_type
 from netrt.operators.registry import MANY, gradient, operator
 from netrt.operators.shapes import canonical_axis, expect_shape
 
-__all__: list[str] = []
-
 
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])

@@ -7,8 +7,6 @@ from netrt.devices.device import device_of, moved
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.registry import OPERATORS, gradient, no_gradient, operator
 
-__all__: list[str] = []
-
 TO_HOST = ("CopyGPUToCPU", "EnsureCPUOutput")
 
 

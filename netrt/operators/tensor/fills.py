@@ -21,8 +21,6 @@ from netrt.operators.math.special import sine
 from netrt.operators.registry import no_gradient, operator
 from netrt.proto import Argument
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Target:

@@ -12,8 +12,6 @@ from netrt.operators.dtypes import as_int64, expect_kind
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis, expect_room, expect_shape
 
-__all__: list[str] = []
-
 
 def _wrapped(xp: Arrays, indices: Array, extent: int, wrap: bool) -> Array:
     expect_kind("integers", indices, what="indices")

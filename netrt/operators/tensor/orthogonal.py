@@ -11,8 +11,6 @@ from netrt.operators.context import Context
 from netrt.operators.registry import no_gradient, operator
 from netrt.operators.tensor.fills import Target, gaussian_fill
 
-__all__: list[str] = []
-
 
 @operator("OrthogonalFill", traceable=False, random=True, any_device=(0,))
 def orthogonal_fill(

@@ -13,8 +13,6 @@ from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis, expect_shape
 from netrt.operators.tensor.concat_split import padded, sliced, with_extent
 
-__all__: list[str] = []
-
 
 def _number(xp: Arrays, name: str, blob: Array | None, argument: int | None) -> int:
     """An integer that comes as an input, or else as an argument."""

@@ -13,8 +13,6 @@ from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import as_matrix, canonical_axis
 
-__all__: list[str] = []
-
 
 @operator("Reshape", outputs=2, any_device=(1,))
 def reshape(

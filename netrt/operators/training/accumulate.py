@@ -8,8 +8,6 @@ from netrt.operators.dtypes import expect_kind, of_one_type
 from netrt.operators.pytree import is_array
 from netrt.operators.registry import no_gradient, operator
 
-__all__: list[str] = []
-
 
 @operator("Accumulate", traceable=False, effectful=True)
 def accumulate(xp: Arrays, x: Array, *, gamma: float = 1.0, context: Context) -> Array:

@@ -17,8 +17,6 @@ from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import MANY, operator
 from netrt.operators.shapes import expect_shape
 
-__all__: list[str] = []
-
 _BUCKET_BYTES = 1 << 24
 _COLLECTIVE: dict[str, Any] = {
     "outputs": (1, MANY),

@@ -6,8 +6,6 @@ from netrt.devices import Array, Arrays
 from netrt.operators.dtypes import as_scalar, expect_kind
 from netrt.operators.registry import no_gradient, operator
 
-__all__: list[str] = []
-
 
 def iteration_count(counter: Array) -> Array:
     """The counter as a float64 scalar."""

@@ -19,8 +19,6 @@ from netrt.operators.math.arithmetic import weighted_sum
 from netrt.operators.registry import MANY, operator
 from netrt.operators.training.counters import iteration_count
 
-__all__: list[str] = []
-
 
 def _operands(lr: Array, first: Array, *others: Array) -> list[Array]:
     """The rate as a scalar, and the arrays in the first one's shape, all fit for arithmetic."""

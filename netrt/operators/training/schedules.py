@@ -18,8 +18,6 @@ from netrt.operators.registry import no_gradient, operator
 from netrt.operators.training.counters import iteration_count
 from netrt.proto import OperatorDef
 
-__all__: list[str] = []
-
 _STAGE = "sub_policy_"
 
 

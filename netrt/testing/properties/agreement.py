@@ -11,8 +11,6 @@ from netrt.testing.properties.experiment import Experiment, Outcome
 from netrt.testing.properties.unrolling import unrolled
 from netrt.testing.trial import checked_inference
 
-__all__: list[str] = []
-
 # The one thing that may keep a traceable operator from being compiled.
 _DATA_DEPENDENT = "a shape depends on computed values"
 

@@ -18,8 +18,6 @@ from netrt.proto import NetDef, OperatorDef
 from netrt.runtime.workspace import Workspace
 from netrt.testing.trial import pick
 
-__all__: list[str] = []
-
 Blobs: TypeAlias = dict[str, NDArray[Any]]
 
 _NO_RULES = (None, emit_nothing)

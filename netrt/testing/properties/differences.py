@@ -13,8 +13,6 @@ from netrt.testing.properties.experiment import Experiment, check_type, noise, s
 from netrt.testing.properties.unrolling import unrolled
 from netrt.testing.trial import arrays
 
-__all__: list[str] = []
-
 _STEP, _DIRECTIONS = 1e-6, 2
 _DIFFERENCE_ERROR = gradient_tolerance(5e-7)
 

@@ -14,8 +14,6 @@ from netrt.runtime.executor import Executor
 from netrt.runtime.settings import JitMode
 from netrt.runtime.workspace import CreatedNet, Workspace
 
-__all__: list[str] = []
-
 
 class Run(NamedTuple):
     """What a run was fed, as it is now, and what the run left."""

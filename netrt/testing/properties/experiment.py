@@ -20,8 +20,6 @@ from netrt.testing.properties.cases import Blobs, Subject
 from netrt.testing.properties.engines import Engine
 from netrt.testing.trial import arrays, densify
 
-__all__: list[str] = []
-
 # The rounding error allowed in each float type, as a share of the largest element or of 1.
 _ROUNDING = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-2}
 

@@ -12,8 +12,6 @@ from netrt.testing.properties.engines import Engine
 from netrt.testing.properties.experiment import Experiment, check_equal
 from netrt.testing.trial import arrays
 
-__all__: list[str] = []
-
 
 def garbage_changes_nothing(experiment: Experiment) -> None:
     training, feeds = experiment.training, experiment.seeded(experiment.inputs(np.float32))

@@ -14,8 +14,6 @@ from netrt.testing.properties.cases import Case, CellCase
 from netrt.testing.properties.engines import Engine
 from netrt.testing.properties.experiment import Experiment
 
-__all__: list[str] = []
-
 AnyCase: TypeAlias = Case | CellCase
 
 _LAWS: dict[int, tuple[str, Callable[[Experiment], None]]] = {

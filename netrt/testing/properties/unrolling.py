@@ -15,8 +15,6 @@ from netrt.proto import NetDef, OperatorDef
 from netrt.runtime.workspace import Workspace
 from netrt.testing.properties.cases import Blobs
 
-__all__: list[str] = []
-
 
 def unrolled(net: NetDef, finished: Workspace) -> tuple[NetDef, Blobs]:
     """The net without its loops, for the shapes of a finished run, and the constants it reads."""

@@ -11,8 +11,6 @@ from netrt.testing.comparison import Tolerance
 from netrt.testing.properties.cases import Blobs
 from netrt.testing.properties.experiment import Experiment, check_type, noise, seed_of
 
-__all__: list[str] = []
-
 _SAMPLING_ERROR = Tolerance(0, 0.05, equal_nan=False)
 
 

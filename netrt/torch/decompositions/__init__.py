@@ -7,5 +7,3 @@ replaced here.
 
 from netrt.torch.decompositions import element_wise, pieces, reductions, windows  # noqa: F401
 from netrt.torch.decompositions.table import DECOMPOSITIONS as DECOMPOSITIONS
-
-__all__: list[str] = []

@@ -9,8 +9,6 @@ from torch import Tensor
 
 from netrt.torch.decompositions.table import aten, decomposes
 
-__all__: list[str] = []
-
 
 def _mixed(x: Tensor, y: Tensor) -> Tensor:
     """Of two equal values, each gets half the gradient. A NaN in either comes through."""

@@ -8,8 +8,6 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from netrt.torch.decompositions.table import aten, decomposes
 
-__all__: list[str] = []
-
 
 @decomposes("unbind")
 def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:

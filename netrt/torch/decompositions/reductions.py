@@ -9,8 +9,6 @@ from torch import Tensor
 
 from netrt.torch.decompositions.table import aten, decomposes
 
-__all__: list[str] = []
-
 prims = torch.ops.prims
 _Dims = Sequence[int] | None
 

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-__all__: list[str] = []
-
 aten = torch.ops.aten
 
 _KEPT = (

@@ -9,8 +9,6 @@ from torch import Tensor
 
 from netrt.torch.decompositions.table import aten, decomposes
 
-__all__: list[str] = []
-
 _Pair = Sequence[int]  # or one number for both axes
 
 
