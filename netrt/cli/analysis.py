@@ -10,7 +10,7 @@ from netrt.cli.outline import Outline, is_runnable
 from netrt.cli.text import first_line
 from netrt.deploy.feeds import Feeder
 from netrt.deploy.model import TensorType
-from netrt.deploy.streaming.analysis import survey
+from netrt.deploy.streaming.analysis import analyze
 from netrt.deploy.streaming.stateful import check_operators, make_stateful
 from netrt.deploy.streaming.stream import CannotStream
 from netrt.devices.device import HOST
@@ -89,7 +89,7 @@ class Analysis:
             yield str(call), "compiles, as far as can be told without shapes"
         elif call.record.loops and types is not None:
             try:
-                survey(NetDef(op=[call.op]), _examples(types, self._values), {}, ())
+                analyze(NetDef(op=[call.op]), _examples(types, self._values), {}, ())
                 yield str(call), "compiles"
             except Error as error:
                 yield str(call), f"interpreted: {first_line(error)}"

@@ -11,7 +11,7 @@ from netrt.deploy.files import read_model
 from netrt.deploy.model import Model
 from netrt.deploy.streaming.long_runs import LongRuns
 from netrt.deploy.streaming.stream import CannotStream, Stream
-from netrt.deploy.subgraph import Loaded, Route, devices_of_blobs
+from netrt.deploy.subgraph import Loaded, Subgraph, devices_of_blobs
 from netrt.devices.device import HOST, parse_device
 from netrt.errors import Error, did_you_mean
 from netrt.graph import rewrite
@@ -97,7 +97,7 @@ class Predictor:
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return self._whole.route.outputs
+        return self._whole.subgraph.outputs
 
     def run(
         self, inputs: Mapping[Any, object], outputs: Blob | Iterable[Blob] | None = None
@@ -114,7 +114,7 @@ class Predictor:
         except Error as error:
             self._feeder.shapes.blame(error, blobs)
             raise
-        return self._feeder.outputs(runs.route.outputs, results, inputs)
+        return self._feeder.outputs(runs.subgraph.outputs, results, inputs)
 
     def stream(
         self,
@@ -128,17 +128,19 @@ class Predictor:
         """
         from netrt.deploy.streaming.stateful import check_operators  # loads the tracer
 
-        route = self._runs(outputs).route
+        subgraph = self._runs(outputs).subgraph
         fixed = self._feeder.copies({} if inputs is None else inputs)
-        if route.outputs not in self._steppers:
-            check_operators(route.net)
+        if subgraph.outputs not in self._steppers:
+            check_operators(subgraph.net)
             try:
-                self._stepper(route, {name: x.zeros() for name, x in self._input_types.items()})
+                self._stepper(subgraph, {name: x.zeros() for name, x in self._input_types.items()})
             except CannotStream:
                 raise
             except Error:  # the file tells no shapes, or none that fit: the first chunk will
                 pass
-        return Stream(self._feeder, fixed, route.outputs, functools.partial(self._stepper, route))
+        return Stream(
+            self._feeder, fixed, subgraph.outputs, functools.partial(self._stepper, subgraph)
+        )
 
     def _runs(self, outputs: Blob | Iterable[Blob] | None) -> LongRuns:
         if outputs is None:
@@ -146,16 +148,16 @@ class Predictor:
         listed = [outputs] if isinstance(outputs, str | bytes | BlobReference) else outputs
         return self._runs_to(tuple(dict.fromkeys(map(blob_name, listed))))
 
-    def _stepper(self, route: Route, examples: Mapping[str, Any]) -> "Stepper":
+    def _stepper(self, subgraph: Subgraph, examples: Mapping[str, Any]) -> "Stepper":
         """All streams with the same outputs share one."""
         from netrt.deploy.streaming.chunks import Stepper  # loads the tracer
 
         with self._analysing:
-            if route.outputs not in self._steppers:
+            if subgraph.outputs not in self._steppers:
                 if len(self._steppers) >= _MOST_ROUTES:
                     self._steppers.clear()
-                self._steppers[route.outputs] = Stepper(route, examples)
-            return self._steppers[route.outputs]
+                self._steppers[subgraph.outputs] = Stepper(subgraph, examples)
+            return self._steppers[subgraph.outputs]
 
 
 def _new_runs(loaded: Loaded, net: NetDef, outputs: tuple[str, ...]) -> LongRuns:
@@ -164,7 +166,7 @@ def _new_runs(loaded: Loaded, net: NetDef, outputs: tuple[str, ...]) -> LongRuns
     for name in outputs:
         if name not in known:
             raise Error(f"the model has no blob {name!r}{did_you_mean(name, sorted(known))}")
-    return LongRuns(Route(loaded, net, outputs))
+    return LongRuns(Subgraph(loaded, net, outputs))
 
 
 def _unpickled(cls: type[Predictor], net: bytes, jit: JitMode, *parts: Any) -> Predictor:

@@ -16,14 +16,14 @@ Blobs: TypeAlias = Mapping[str, Any]
 
 
 class Loaded(NamedTuple):
-    """What all routes through one model share."""
+    """What all subgraphs through one model share."""
 
     weights: Mapping[str, Any]
     inputs: tuple[str, ...]
     jit: str
 
 
-class Route:
+class Subgraph:
     def __init__(self, loaded: Loaded, net: NetDef, outputs: Sequence[str]) -> None:
         self.loaded, self.outputs = loaded, tuple(outputs)
         self.net = net if effects_of(net) else rewrite.prune(net, (), self.outputs)

@@ -12,7 +12,7 @@ from netrt.devices.device import HOST, device_of, moved
 from netrt.errors import Error
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, expect_kind
-from netrt.operators.pytree import Bundle, is_array
+from netrt.operators.pytree import PyTree, is_array
 from netrt.operators.registry import MANY, no_gradient, operator
 from netrt.proto import NetDef, OperatorDef
 
@@ -23,7 +23,7 @@ Frame = dict[str, Any]  # the blobs that one run of a Do left, by their inner na
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scope(Bundle):
+class Scope(PyTree):
     """A stack of frames, kept for the gradient. A recurrent loop that saves it loses them."""
 
     top: Frame | None = None

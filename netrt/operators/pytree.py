@@ -10,7 +10,7 @@ import numpy as np
 from netrt.devices import Array
 
 
-class Bundle(ABC):
+class PyTree(ABC):
     """A blob that loops and compiled code can take apart into arrays, and put together again."""
 
     @property
@@ -22,10 +22,10 @@ class Bundle(ABC):
     def arrays(self) -> list[Array]: ...
 
     @abstractmethod
-    def with_arrays(self, arrays: Iterator[Array]) -> "Bundle":
+    def with_arrays(self, arrays: Iterator[Array]) -> "PyTree":
         """One with the same layout, which takes as many of `arrays` as it needs."""
 
-    def with_cache(self) -> "Bundle":
+    def with_cache(self) -> "PyTree":
         """An equal one, whose arrays include those that only spare later work."""
         return self
 
@@ -38,7 +38,7 @@ def flatten(values: Sequence[Any]) -> list[Array]:
     """All the arrays among some blobs' values."""
     arrays = []
     for value in values:
-        if isinstance(value, Bundle):
+        if isinstance(value, PyTree):
             arrays += value.arrays()
         elif is_array(value):
             arrays.append(value)
@@ -49,7 +49,7 @@ def unflatten(like: Sequence[Any], arrays: Iterator[Array]) -> list[Any]:
     """The inverse of `flatten`: the values `like`, with other arrays in them."""
 
     def rebuilt(value: Any) -> Any:
-        if isinstance(value, Bundle):
+        if isinstance(value, PyTree):
             return value.with_arrays(arrays)
         return next(arrays) if is_array(value) else value
 
@@ -64,6 +64,6 @@ def emptied(values: Sequence[Any]) -> list[Any]:
 
 def layout_of(value: object) -> Hashable:
     """What tells two values apart, once their arrays are set aside."""
-    if isinstance(value, Bundle):
+    if isinstance(value, PyTree):
         return value.layout
     return "array" if is_array(value) else type(value).__qualname__

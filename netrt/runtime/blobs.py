@@ -78,7 +78,7 @@ class BlobStore(dict[str, Any]):
 
 
 def device_of_blob(value: object) -> Device | None:
-    """Where an array is, or a bundle's first one; None for a blob that holds no array."""
+    """Where an array is, or a pytree's first one; None for a blob that holds no array."""
     if type(value) is np.ndarray:
         return HOST
     return next(map(device_of, flatten([value])), None)

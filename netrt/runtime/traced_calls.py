@@ -6,7 +6,7 @@ from netrt.compiler.tracing.traced import Traced, Untraceable
 from netrt.compiler.tracing.tracer import Tracer
 from netrt.devices import Arrays
 from netrt.errors import Error
-from netrt.operators.pytree import Bundle
+from netrt.operators.pytree import PyTree
 from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call
 from netrt.runtime.interpreter import Blobs, interpret
@@ -27,7 +27,7 @@ def trace_call(call: Call, blobs: Blobs, key: RandomKey | None, tracer: Tracer) 
     except Exception as error:  # a user's operator may raise anything at a tracer
         raise UntraceableCall(f"the operator {call} cannot be traced: {error!r}") from error
     for value in (blobs[name] for name in call.outputs):
-        if value is not None and not isinstance(value, Bundle | Traced):  # None: left by a branch
+        if value is not None and not isinstance(value, PyTree | Traced):  # None: left by a branch
             raise UntraceableCall(f"the operator {call} gives an array that xp did not make")
 
 

@@ -15,7 +15,7 @@ from netrt.compiler.tracing.tracer import Tracer
 from netrt.devices.device import HOST, Device, device_of, moved
 from netrt.devices.memory import check_shape
 from netrt.errors import Error
-from netrt.operators.pytree import Bundle, emptied, flatten, is_array, layout_of
+from netrt.operators.pytree import PyTree, emptied, flatten, is_array, layout_of
 from netrt.operators.random import RandomKey
 from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore
@@ -78,7 +78,7 @@ class Variant:
         self._device = device = calls[0].device
         # The graph's outputs are the plain arrays, and then the arrays of each bundle.
         self._plain: list[str] = []
-        self._bundles: dict[str, Bundle] = {}
+        self._bundles: dict[str, PyTree] = {}
         self._layouts: dict[str | int, object] = {}
 
         def traced_calls(tracer: Tracer, new_input: NewInput) -> list[Traced]:
@@ -92,7 +92,7 @@ class Variant:
                         raise Error(f"its window has over {_WIDEST_WINDOW} elements")
                 except Error as error:
                     raise TraceFailure(call, str(error)) from error
-            bundles = [name for name in outputs if isinstance(blobs[name], Bundle)]
+            bundles = [name for name in outputs if isinstance(blobs[name], PyTree)]
             if keep_caches:
                 blobs.update({name: blobs[name].with_cache() for name in bundles})
             self._plain = [name for name in outputs if name not in bundles]

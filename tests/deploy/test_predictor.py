@@ -175,7 +175,7 @@ def test_a_call_during_the_first_does_not_close_the_short_way(tmp_path, monkeypa
 
     monkeypatch.setattr(Packings, "claim", overtaken)
     assert_same(predictor.run(MODEL.inputs), EXPECTED)
-    assert predictor._whole.route._function.quickly(MODEL.inputs)
+    assert predictor._whole.subgraph._function.quickly(MODEL.inputs)
 
 
 def test_threads_that_pack_at_once_keep_one_copy():

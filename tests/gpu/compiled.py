@@ -51,7 +51,7 @@ def plan_of(function, *arrays, symbolic=False, target=TARGETS["sm_90"]):
 
 
 def emulate(monkeypatch, target):
-    """Have the stand-in pose as this GPU. A real one gets the same code, if it has the room."""
+    """Have the fake pose as this GPU. A real one gets the same code, if it has the room."""
     of = Target.of
     monkeypatch.setattr(
         Target, "of", lambda gpu: min(target, target._replace(shared_bytes=of(gpu).shared_bytes))

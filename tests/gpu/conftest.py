@@ -1,4 +1,4 @@
-"""The tests here run on a stand-in for CuPy, or with `--hardware` on a real GPU."""
+"""The tests here run on a fake of CuPy, or with `--hardware` on a real GPU."""
 
 import importlib
 
@@ -24,10 +24,10 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Tests of the stand-in alone say nothing about hardware, and some need a C++ compiler."""
+    """Tests of the fake alone say nothing about hardware, and some need a C++ compiler."""
     if config.getoption("--hardware", False):
-        config.hook.pytest_deselected(items=[x for x in items if "standin" in x.fixturenames])
-        items[:] = [x for x in items if "standin" not in x.fixturenames]
+        config.hook.pytest_deselected(items=[x for x in items if "fake_cupy" in x.fixturenames])
+        items[:] = [x for x in items if "fake_cupy" not in x.fixturenames]
 
 
 @pytest.fixture
@@ -36,16 +36,16 @@ def hardware(request):
 
 
 @pytest.fixture
-def standin():
-    """The stand-in, with two devices, for what only it can tell."""
+def fake_cupy():
+    """The fake, with two devices, for what only it can tell."""
     with installed() as module:
         yield module
 
 
 @pytest.fixture
 def cupy(request, hardware):
-    """The real CuPy with `--hardware`, or else the stand-in."""
-    return importlib.import_module("cupy") if hardware else request.getfixturevalue("standin")
+    """The real CuPy with `--hardware`, or else the fake."""
+    return importlib.import_module("cupy") if hardware else request.getfixturevalue("fake_cupy")
 
 
 @pytest.fixture(params=["never", "always"])

@@ -45,8 +45,8 @@ def test_feeding_copies_a_gpus_array_too(cupy, wrap, device):
     np.testing.assert_array_equal(ws.fetch("x"), X)
 
 
-def test_feeding_a_gpus_array_does_not_pass_through_the_host(standin):
-    ws, x = Workspace(), standin.array(X).T
+def test_feeding_a_gpus_array_does_not_pass_through_the_host(fake_cupy):
+    ws, x = Workspace(), fake_cupy.array(X).T
     with traffic() as counts:
         ws.feed("same", x, GPU)
         ws.feed("other", x, SECOND)
@@ -85,7 +85,7 @@ def test_as_array_shares_memory_in_a_new_object(cupy):
         assert x.data.ptr == on_gpu.data.ptr
 
 
-def test_a_new_object_for_a_shape_is_still_read_without_a_wait(standin):
+def test_a_new_object_for_a_shape_is_still_read_without_a_wait(fake_cupy):
     shape = as_array("shape", as_array("shape", [2, 3], Device(0)), Device(0))
     with traffic() as counts:
         assert Device(0).arrays.to_extents(shape) == (2, 3)
@@ -118,17 +118,17 @@ def test_a_blob_lends_its_memory_and_no_update_changes_it(cupy, device):
     assert (ws.fetch("table") != before).any()
 
 
-def test_a_blob_is_lent_whichever_device_is_current(standin):
+def test_a_blob_is_lent_whichever_device_is_current(fake_cupy):
     ws = Workspace()
     ws.feed("x", X, SECOND)
-    assert standin.from_dlpack(ws.blobs["x"]).device.id == 1
+    assert fake_cupy.from_dlpack(ws.blobs["x"]).device.id == 1
 
 
-def test_pytorch_gets_memory_of_its_own_on_the_arrays_device(standin, monkeypatch):
+def test_pytorch_gets_memory_of_its_own_on_the_arrays_device(fake_cupy, monkeypatch):
     pytest.importorskip("torch")
     from netrt.torch import tensors
 
-    monkeypatch.setattr(tensors.dlpack, "from_dlpack", standin.from_dlpack)  # it has no CUDA here
+    monkeypatch.setattr(tensors.dlpack, "from_dlpack", fake_cupy.from_dlpack)  # it has no CUDA here
     used, new = (as_array("x", X, Device(1)) for _ in range(2))
     given = tensors.to_tensors([new, new[1:], used[:1], new.T], [used])
     assert [x.device.id for x in given] == [1] * 4
@@ -167,28 +167,28 @@ def check_refusal(expected):
         assert not ws.blobs
 
 
-def test_without_cupy(standin, monkeypatch):
+def test_without_cupy(fake_cupy, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "cupy", None)
         check_refusal("CuPy is not installed: install netrt with its extra 'cuda12' or 'cuda13'")
         assert workspace.NumCudaDevices() == 0
 
 
-def test_without_a_driver(standin):
+def test_without_a_driver(fake_cupy):
     def fail():
         raise machine.CUDARuntimeError(machine.INSUFFICIENT_DRIVER)
 
-    standin.cuda.runtime.getDeviceCount = fail
+    fake_cupy.cuda.runtime.getDeviceCount = fail
     check_refusal("CuPy finds no NVIDIA driver")
     assert workspace.NumCudaDevices() == 0
 
 
 @pytest.mark.parametrize(("user", "library"), [("full", "libnvrtc"), ("matmul", "libcublas")])
-def test_without_a_library(standin, user, library):
+def test_without_a_library(fake_cupy, user, library):
     def fail(*arguments):
         raise RuntimeError(f"{library}.so.12 was not found")
 
-    setattr(standin, user, fail)
+    setattr(fake_cupy, user, fail)
     check_refusal(rf"CuPy cannot run a kernel on it \({library}.*CUDA Toolkit")
 
 

@@ -146,7 +146,7 @@ def test_loops_within_loops(cupy, monkeypatch):
     check(monkeypatch, function, arrays, "replay for t0", "one block\n        for t1")
 
 
-def test_leaving_out_the_barriers_between_stages_is_noticed(standin, monkeypatch):
+def test_leaving_out_the_barriers_between_stages_is_noticed(fake_cupy, monkeypatch):
     monkeypatch.setenv("NETRT_CACHE_DIR", "")
     monkeypatch.setattr(emit_program, "depends", lambda *_: False)
     with pytest.raises(KernelFault, match=r"race|nobody wrote"):

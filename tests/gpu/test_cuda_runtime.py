@@ -82,7 +82,7 @@ def test_graphs_serve_any_length_batch_and_weights(cupy, replayed, caplog):
     assert caplog.text.count("compiled ") == 3  # for batches of 2, 3 and any
 
 
-def test_a_call_waits_once_and_starts_few_graphs(standin, replayed):
+def test_a_call_waits_once_and_starts_few_graphs(fake_cupy, replayed):
     trial = Trial("always", ON_GPU)
     trial.run(96)
     with traffic() as during:
@@ -91,13 +91,13 @@ def test_a_call_waits_once_and_starts_few_graphs(standin, replayed):
     assert started["node"] > 2 * 96 and started["graph"] + started["kernel"] < 12
 
 
-def test_the_launches_of_a_small_loop_do_not_grow_with_its_length(standin):
+def test_the_launches_of_a_small_loop_do_not_grow_with_its_length(fake_cupy):
     trial = Trial("always", ON_GPU)
     trial.run(2)
     assert launches(trial.prepare(3).net.run) == launches(trial.prepare(40).net.run)
 
 
-def test_only_a_new_weight_is_packed_again(standin):
+def test_only_a_new_weight_is_packed_again(fake_cupy):
     trial = Trial("always", ON_GPU)
     trial.run(2)
     usual = launches(trial.net.run)
@@ -156,7 +156,7 @@ def test_a_program_comes_from_the_disk(cupy, monkeypatch, tmp_path):
     assert_same(actual, expected_of(feeds_of(5)))
 
 
-def test_an_input_that_moves_elsewhere_is_an_error_that_names_it(standin):
+def test_an_input_that_moves_elsewhere_is_an_error_that_names_it(fake_cupy):
     workspace, net = Workspace(jit="always"), recurrence()
     for name, value in feeds_of(3).items():
         workspace.feed(name, value, ON_GPU)
@@ -197,7 +197,7 @@ def test_an_output_that_is_part_of_an_input_outlives_its_update(cupy):
     np.testing.assert_array_equal(workspace.fetch("side"), 2 * normal(4, 3)[:, 1:2])
 
 
-def test_a_spoilt_capture_costs_only_time(standin, replayed, monkeypatch):
+def test_a_spoilt_capture_costs_only_time(fake_cupy, replayed, monkeypatch):
     begin = streams.Stream.begin_capture
     monkeypatch.setattr(
         streams.Stream, "begin_capture", lambda self: (begin(self), setattr(self, "spoilt", True))
@@ -205,7 +205,7 @@ def test_a_spoilt_capture_costs_only_time(standin, replayed, monkeypatch):
     assert_same_blobs(Trial("always", ON_GPU).run(5), Trial("never", ON_CPU).run(5))
 
 
-def test_a_wait_neither_spoils_nor_awaits_the_capture_of_another_thread(standin, monkeypatch):
+def test_a_wait_neither_spoils_nor_awaits_the_capture_of_another_thread(fake_cupy, monkeypatch):
     end, waits = streams.Stream.end_capture, []
 
     def end_late(stream):
@@ -218,7 +218,7 @@ def test_a_wait_neither_spoils_nor_awaits_the_capture_of_another_thread(standin,
     assert set(waits) == {None}
 
 
-def test_what_nvrtc_refuses_is_interpreted_on_the_gpu(standin, monkeypatch, caplog):
+def test_what_nvrtc_refuses_is_interpreted_on_the_gpu(fake_cupy, monkeypatch, caplog):
     def refuse(module, name):
         raise kernels.CompileException("no")
 
@@ -232,7 +232,7 @@ def test_what_nvrtc_refuses_is_interpreted_on_the_gpu(standin, monkeypatch, capl
         Trial("always", ON_GPU).run(3)
 
 
-def test_running_out_of_memory_is_an_error_that_leaves_the_net_usable(standin, monkeypatch):
+def test_running_out_of_memory_is_an_error_that_leaves_the_net_usable(fake_cupy, monkeypatch):
     def refuse(kind):
         if kind == "allocation":
             raise MemoryError("out of memory")

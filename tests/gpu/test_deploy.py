@@ -42,7 +42,7 @@ def test_results_are_where_the_inputs_came_from(device, jit, tmp_path):
         assert_same(on(HOST, results), expected)
 
 
-def test_an_input_may_be_on_any_device_and_of_any_type(standin, tmp_path):
+def test_an_input_may_be_on_any_device_and_of_any_type(fake_cupy, tmp_path):
     model = tagger()
     feeds = {"x": model.inputs["x"].astype("f8"), "lengths": model.inputs["lengths"].astype("i8")}
     for device in ("cpu", "cuda:0", "cuda:1"):
@@ -50,7 +50,7 @@ def test_an_input_may_be_on_any_device_and_of_any_type(standin, tmp_path):
         results = predictor.run(on(parse_device("cuda:1"), feeds))
         assert_same(on(HOST, results), model.expected())
     with pytest.raises(Error, match="'lengths' as int32, got float64 values"):
-        predictor.run({**feeds, "lengths": standin.array([1.5, 2])})
+        predictor.run({**feeds, "lengths": fake_cupy.array([1.5, 2])})
 
 
 def test_no_result_is_a_weight_or_an_input(device, tmp_path):
@@ -64,11 +64,11 @@ def test_no_result_is_a_weight_or_an_input(device, tmp_path):
     assert_same(on(HOST, predictor.run(feeds)), model.expected())
 
 
-def test_a_run_is_over_when_it_returns(standin, tmp_path):
+def test_a_run_is_over_when_it_returns(fake_cupy, tmp_path):
     model = ModelHelper("model")
     y = model.net.Reshape(["x", "shape"], ["y", "old"])[0]
     model = trained(model, {"x": normal(6), "shape": np.array([2, 3])}, [y])
-    predictor, x = model.predictor(tmp_path, device="cuda"), standin.array(model.inputs["x"])
+    predictor, x = model.predictor(tmp_path, device="cuda"), fake_cupy.array(model.inputs["x"])
     with traffic() as counts:
         predictor.run({"x": x, "shape": [2, 3]})
     assert counts == {"sync": 1}
@@ -152,7 +152,7 @@ def test_a_checkpoint_goes_back_to_the_devices(mixed, tmp_path):
     np.testing.assert_array_equal(loaded.fetch("y"), workspace.fetch("y"))
 
 
-def test_without_cupy_a_gpus_files_serve_on_the_cpu(standin, mixed, tmp_path, monkeypatch):
+def test_without_cupy_a_gpus_files_serve_on_the_cpu(fake_cupy, mixed, tmp_path, monkeypatch):
     (model, workspace), path = mixed, tmp_path / "model.safetensors"
     netrt.export(model, path, ["x"], ["y"], workspace=workspace)
     workspace.save(tmp_path / "all.safetensors")
@@ -172,7 +172,7 @@ def test_the_command(device, command):  # noqa: F811
     assert_as_recorded(arrays_in("out.npz"))
 
 
-def test_the_command_without_cupy(standin, command, monkeypatch):  # noqa: F811
+def test_the_command_without_cupy(fake_cupy, command, monkeypatch):  # noqa: F811
     monkeypatch.setitem(sys.modules, "cupy", None)
     error = command.error("run", "lstm", "--input", "in.npz", "--device", "cuda")
     assert "install netrt with its extra 'cuda12'" in error

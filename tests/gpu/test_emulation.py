@@ -35,36 +35,36 @@ def launch(cupy, x, body=RIGHT, threads=THREADS, n=None, shared=4 * THREADS, blo
 
 
 @pytest.fixture
-def x(standin):
-    return standin.zeros(THREADS, np.int32)
+def x(fake_cupy):
+    return fake_cupy.zeros(THREADS, np.int32)
 
 
 @pytest.mark.parametrize("body", FAULTS)
-def test_a_fault_is_found_and_the_next_kernel_runs(standin, x, body):
+def test_a_fault_is_found_and_the_next_kernel_runs(fake_cupy, x, body):
     with pytest.raises(KernelFault, match=FAULTS[body]):
-        launch(standin, x, body)
-    launch(standin, x := standin.zeros(THREADS, np.int32))
+        launch(fake_cupy, x, body)
+    launch(fake_cupy, x := fake_cupy.zeros(THREADS, np.int32))
     np.testing.assert_array_equal(x.get(), (np.arange(THREADS) ^ 1)[::-1] + 7)
 
 
 @pytest.mark.parametrize("beyond", [{"threads": 1025}, {"shared": 49 << 10}, {"blocks": 0}])
-def test_a_launch_has_limits(standin, x, beyond):
+def test_a_launch_has_limits(fake_cupy, x, beyond):
     with pytest.raises(CUDADriverError):
-        launch(standin, x, **beyond)
+        launch(fake_cupy, x, **beyond)
 
 
-def test_arguments_are_not_converted(standin, x):
+def test_arguments_are_not_converted(fake_cupy, x):
     with pytest.raises(TypeError, match="int64 would be read as a int"):
-        launch(standin, x, n=7)
+        launch(fake_cupy, x, n=7)
     with pytest.raises(TypeError, match="expected an array"):
-        launch(standin, x.get())
+        launch(fake_cupy, x.get())
 
 
-def test_a_graph_runs_when_launched_and_keeps_no_array_alive(standin):
-    x = standin.zeros(THREADS, np.int32)
-    with standin.cuda.Stream(non_blocking=True) as stream:
+def test_a_graph_runs_when_launched_and_keeps_no_array_alive(fake_cupy):
+    x = fake_cupy.zeros(THREADS, np.int32)
+    with fake_cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
-        launch(standin, x)
+        launch(fake_cupy, x)
         graph = stream.end_capture()
     assert not x.get().any()
     graph.launch()
@@ -75,8 +75,8 @@ def test_a_graph_runs_when_launched_and_keeps_no_array_alive(standin):
 
 
 @pytest.mark.parametrize("call", [lambda x: x @ x, lambda x: x.get(), lambda x: x.copy()])
-def test_a_capture_takes_no_cublas_wait_or_allocation(standin, x, call):
-    with standin.cuda.Stream(non_blocking=True) as stream:
+def test_a_capture_takes_no_cublas_wait_or_allocation(fake_cupy, x, call):
+    with fake_cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         with pytest.raises(AssertionError, match="during a capture"):
             call(x)
@@ -84,6 +84,6 @@ def test_a_capture_takes_no_cublas_wait_or_allocation(standin, x, call):
             stream.end_capture()
 
 
-def test_the_null_stream_cannot_be_captured(standin):
+def test_the_null_stream_cannot_be_captured(fake_cupy):
     with pytest.raises(CUDARuntimeError):
-        standin.cuda.get_current_stream().begin_capture()
+        fake_cupy.cuda.get_current_stream().begin_capture()

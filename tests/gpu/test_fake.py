@@ -1,4 +1,4 @@
-"""The stand-in is strict, and offers nothing that the real CuPy lacks.
+"""The fake is strict, and offers nothing that the real CuPy lacks.
 
 The comparisons run where CuPy is installed. Only the one of results needs a GPU.
 """
@@ -39,28 +39,28 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("slip", REFUSED.values(), ids=REFUSED)
-def test_it_refuses(standin, slip):
+def test_it_refuses(fake_cupy, slip):
     with pytest.raises((TypeError, ValueError, OverflowError)):
-        slip(standin, standin.array(X))
+        slip(fake_cupy, fake_cupy.array(X))
 
 
-def test_it_behaves_like_a_device(standin):
-    x = standin.array(X)
-    assert type(x.sum()) is type(x[0, 0]) is standin.ndarray
-    assert standin.take(x, standin.array([2, -3]), axis=0).tolist() == X.tolist()
+def test_it_behaves_like_a_device(fake_cupy):
+    x = fake_cupy.array(X)
+    assert type(x.sum()) is type(x[0, 0]) is fake_cupy.ndarray
+    assert fake_cupy.take(x, fake_cupy.array([2, -3]), axis=0).tolist() == X.tolist()
     assert ctypes.c_float.from_address(x[1:, 1].data.ptr).value == 4
-    with standin.cuda.Device(1):
+    with fake_cupy.cuda.Device(1):
         assert x.T.device.id == 0
         assert (x.copy() + 1).device.id == 1
         with pytest.raises(ValueError, match="on device 0"):
             x + 1
 
 
-def test_it_counts_transfers_and_waits(standin):
+def test_it_counts_transfers_and_waits(fake_cupy):
     with traffic() as counts:
-        x = standin.array(X)
-        bool(x.any()), int(x[0, 0]), x.max().item(), x.get(), standin.asnumpy(x), str(x)
-        x[x > 0], standin.nonzero(x), x * 2
+        x = fake_cupy.array(X)
+        bool(x.any()), int(x[0, 0]), x.max().item(), x.get(), fake_cupy.asnumpy(x), str(x)
+        x[x > 0], fake_cupy.nonzero(x), x * 2
     assert counts == {"upload": 1, "download": 6, "sync": 8}
 
 
@@ -78,7 +78,7 @@ def real():
 
 
 def offered(ours, theirs, path="cupy"):
-    """Each public name of the stand-in, with its value there and in CuPy."""
+    """Each public name of the fake, with its value there and in CuPy."""
     for name in (name for name in dir(ours) if not name.startswith("_") or "dlpack" in name):
         assert hasattr(theirs, name), f"{path}.{name} does not exist"
         own, other = getattr(ours, name), getattr(theirs, name)

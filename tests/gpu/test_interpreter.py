@@ -274,7 +274,7 @@ def test_sparse_adagrad_takes_a_float32_gradient_for_float16_rows(cupy):
 
 
 @pytest.mark.parametrize("lies_on", [CPU, SECOND], ids=["cpu", "second"])
-def test_a_blob_that_moves_between_runs_is_named_too(standin, jit, lies_on):
+def test_a_blob_that_moves_between_runs_is_named_too(fake_cupy, jit, lies_on):
     ws, net = Workspace(jit=jit), loop_of(lambda step, x, h: step.Add([x, h]))
     net.RunAllOnGPU()
     created = ws.create_net(net)

@@ -1,4 +1,4 @@
-"""A step neither copies between host and device nor waits. The stand-in counts both."""
+"""A step neither copies between host and device nor waits. The fake counts both."""
 
 import numpy as np
 import pytest
@@ -28,7 +28,7 @@ def run(net, feeds, device=GPU, on_host=()):
 
 @pytest.mark.parametrize("with_options", [False, True], ids=["plain", "options"])
 @pytest.mark.parametrize("name", [name for name in cell_table.CASES if name != "Unrolled"])
-def test_a_cells_traffic_does_not_grow_with_the_steps(standin, name, with_options):
+def test_a_cells_traffic_does_not_grow_with_the_steps(fake_cupy, name, with_options):
     sizes = cell_table.Sizes(np.random.default_rng(int(with_options)), 5, ROWS, 2, WIDTH)
     options = {"mask": sizes.flags(0.7), "resets": sizes.flags(0.3), "go_backwards": True}
     subject = cell_table.CASES[name](sizes, options if with_options else {})._subject()
@@ -84,7 +84,7 @@ STEPS = [given, random, computed_shape, shape_on_the_host, many_parts, best_rows
 
 
 @pytest.mark.parametrize("make_step", [*STEPS, branch_on_the_timestep])
-def test_a_steps_operators_bring_no_traffic(standin, make_step):
+def test_a_steps_operators_bring_no_traffic(fake_cupy, make_step):
     net, draw = loop_of(make_step).Proto(), np.random.default_rng(0).standard_normal
     feeds = {
         "h0": draw((1, ROWS, WIDTH), np.float32),
@@ -102,7 +102,7 @@ def test_a_steps_operators_bring_no_traffic(standin, make_step):
     assert counts[0]["sync"] <= 1
 
 
-def test_a_branch_on_computed_values_does_wait_in_each_step(standin):
+def test_a_branch_on_computed_values_does_wait_in_each_step(fake_cupy):
     def make_step(step, x, h):
         branch = core.Net("branch")
         branch.Add([x, h], "y")
@@ -117,7 +117,7 @@ def test_a_branch_on_computed_values_does_wait_in_each_step(standin):
     assert (workspace.fetch("all")[-1] == 6).all()
 
 
-def test_a_host_timestep_or_counter_is_no_transfer(standin):
+def test_a_host_timestep_or_counter_is_no_transfer(fake_cupy):
     net = core.Net("net")
     net.LSTMUnit(["h", "h", "gates", "lengths", "t"], 2)
     net.LearningRate(net.Iter("i", "i"), base_lr=1.0, policy="inv", gamma=0.5, power=1.0)

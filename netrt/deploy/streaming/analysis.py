@@ -40,7 +40,7 @@ class TracedCall(NamedTuple):
         )
 
 
-class Survey(NamedTuple):
+class Analysis(NamedTuple):
     calls: list[TracedCall]
     inputs: dict[str, Node]
     outputs: dict[str, Node]
@@ -52,9 +52,9 @@ class Survey(NamedTuple):
         return sum(each.call.record.loops and not each.has_any_steps for each in self.calls)
 
 
-def survey(
+def analyze(
     net: NetDef, weights: Mapping[str, Any], examples: Mapping[str, Any], outputs: Sequence[str]
-) -> Survey:
+) -> Analysis:
     """An extent of 0 or 1 is never symbolic, so a chunk that short is tried as a longer one."""
     net = rewrite.clone(net)
     rewrite.place(net, DeviceOption())
@@ -97,7 +97,7 @@ def _trace(
     weights: Mapping[str, Any],
     examples: Mapping[str, Any],
     outputs: Sequence[str],
-) -> Survey:
+) -> Analysis:
     last: list[Any] = []
     live = live_after(calls, frozenset(outputs))
 
@@ -118,7 +118,7 @@ def _trace(
     varying = [(name, axis) for name in examples for axis in (0, 1)]
     _, signature = trace(function, varying)
     traced, inputs, results, key = last
-    return Survey(traced, inputs, results, key, signature)
+    return Analysis(traced, inputs, results, key, signature)
 
 
 def _advance(

@@ -1,4 +1,4 @@
-"""Running a route chunk by chunk: for streams, and to bound the memory of a long sequence."""
+"""Running a subgraph chunk by chunk: for streams, and to bound the memory of a long sequence."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from netrt.compiler.tracing.trace import Signature
 from netrt.deploy.streaming.analysis import with_steps
 from netrt.deploy.streaming.stateful import make_stateful
 from netrt.deploy.streaming.stream import CannotStream
-from netrt.deploy.subgraph import Route, devices_of_blobs
+from netrt.deploy.subgraph import Subgraph, devices_of_blobs
 from netrt.devices.device import HOST, device_of
 from netrt.devices.memory import check_allocation
 from netrt.errors import Error
@@ -26,20 +26,22 @@ _MOST_SIGNATURES, _MOST_SHAPES = 16, 1024
 
 
 class Stepper:
-    """`advance` reads the blobs `states`, and gives the route's outputs, then the next states."""
+    """`advance` reads the blobs `states`, and gives the outputs, then the next states."""
 
-    def __init__(self, route: Route, examples: Mapping[str, Any]) -> None:
-        route.require(examples)
-        examples = {name: examples[name] for name in route.inputs}
-        self._plan = plan = make_stateful(route.net, route.loaded.weights, examples, route.outputs)
-        self._route = route
+    def __init__(self, subgraph: Subgraph, examples: Mapping[str, Any]) -> None:
+        subgraph.require(examples)
+        examples = {name: examples[name] for name in subgraph.inputs}
+        self._plan = plan = make_stateful(
+            subgraph.net, subgraph.loaded.weights, examples, subgraph.outputs
+        )
+        self._subgraph = subgraph
         self.depths = {state.before: state.depth for state in plan.nets.states}
         self.states = tuple(self.depths)
         afters = [state.after for state in plan.nets.states]
-        self.advance = Route(route.loaded, plan.nets.advance, [*route.outputs, *afters])
+        self.advance = Subgraph(subgraph.loaded, plan.nets.advance, [*subgraph.outputs, *afters])
         self.devices = devices_of_blobs(plan.nets.advance)
         starts = [name for state in plan.nets.states for name in (state.initial, state.sequence)]
-        self._start = Route(route.loaded, plan.nets.start, starts)
+        self._start = Subgraph(subgraph.loaded, plan.nets.start, starts)
         self._admitted: set[Hashable] = set()
         self._signatures: list[Signature] = []
 
@@ -58,10 +60,10 @@ class Stepper:
                 examples[name] = with_steps(examples[name], axis, width)
         is_new = all(self._symbols(known, examples) is None for known in self._signatures)
         if is_new and all(x.size for x in examples.values()):
-            route = self._route
-            net = rewrite.prune(self.advance.net, (), route.outputs)
+            subgraph = self._subgraph
+            net = rewrite.prune(self.advance.net, (), subgraph.outputs)
             try:
-                plan = make_stateful(net, route.loaded.weights, examples, route.outputs)
+                plan = make_stateful(net, subgraph.loaded.weights, examples, subgraph.outputs)
             except CannotStream:
                 raise
             except Error:  # the inputs are at fault, and the run will say how
@@ -76,7 +78,7 @@ class Stepper:
     def initial_states(self, blobs: Mapping[str, Any]) -> dict[str, Any]:
         """The states that the net itself would start from, with these inputs."""
         self._start.require(blobs)
-        for name in self._route.inputs:
+        for name in self._subgraph.inputs:
             if name in blobs and not is_array(blobs[name]):
                 raise Error(f"expected an array as the input {name!r}, got a string")
         try:
@@ -97,12 +99,12 @@ class Stepper:
         return states
 
     def run_in_chunks(self, blobs: Mapping[str, Any]) -> Sequence[Any] | None:
-        """The route's outputs. None if it does as well to run whole, or has to."""
-        self._route.require(blobs)
+        """The subgraph's outputs. None if it does as well to run whole, or has to."""
+        self._subgraph.require(blobs)
         bounds = self._bounds(blobs) if all(map(is_array, blobs.values())) else []
         if len(bounds) < 3:
             return None
-        names, steps = self._route.outputs, bounds[-1]
+        names, steps = self._subgraph.outputs, bounds[-1]
         states, outputs = self.initial_states(blobs), dict.fromkeys(names)
         for start, stop in itertools.pairwise(bounds):
             chunk = self._chunk(blobs, start, stop if stop < steps else None)
@@ -134,7 +136,7 @@ class Stepper:
 
     def _symbols(self, signature: Signature, blobs: Mapping[str, Any]) -> dict[str, int] | None:
         key = np.zeros(1, np.uint64)  # the inputs that have no name are the random key
-        values: dict[Any, Any] = {**self._route.loaded.weights, **blobs}
+        values: dict[Any, Any] = {**self._subgraph.loaded.weights, **blobs}
         return signature.match([values.get(label, key) for label in signature.labels])
 
     def _chunk(self, blobs: Mapping[str, Any], start: int, stop: int | None) -> dict[str, Any]:

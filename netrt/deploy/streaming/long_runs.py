@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netrt.deploy.feeds import unshared
-from netrt.deploy.subgraph import Blobs, Loaded, Route
+from netrt.deploy.subgraph import Blobs, Loaded, Subgraph
 from netrt.errors import Error
 from netrt.graph import rewrite
 from netrt.locks import ForkSafeLock
@@ -30,24 +30,24 @@ _MOST_KINDS = 32
 
 
 class LongRuns:
-    """Runs a route, in whichever way suits the inputs' length."""
+    """Runs a subgraph, in whichever way suits the inputs' length."""
 
-    def __init__(self, route: Route, *, is_stage: bool = False) -> None:
-        self.route, self._is_stage = route, is_stage
+    def __init__(self, subgraph: Subgraph, *, is_stage: bool = False) -> None:
+        self.subgraph, self._is_stage = subgraph, is_stage
         self._steppers: dict[Hashable, Stepper | None] = {}
         self._analysing = ForkSafeLock()
 
     def run(self, blobs: Blobs) -> Sequence[Any]:
-        if not self.route.may_chunk or (length := _length(blobs)) < _LONG:
-            return self.route.run(blobs)
-        self.route.require(blobs)
-        shapes = (np.shape(blobs[name]) for name in self.route.inputs)
+        if not self.subgraph.may_chunk or (length := _length(blobs)) < _LONG:
+            return self.subgraph.run(blobs)
+        self.subgraph.require(blobs)
+        shapes = (np.shape(blobs[name]) for name in self.subgraph.inputs)
         kind = tuple((*(min(extent, 2) for extent in shape[:2]), *shape[2:]) for shape in shapes)
         if stepper := self._stepper(kind, blobs):
-            return stepper.run_in_chunks(blobs) or self.route.run(blobs)
+            return stepper.run_in_chunks(blobs) or self.subgraph.run(blobs)
         try:
             in_stages = length >= _VERY_LONG and self._stages
-            return self._in_stages(blobs) if in_stages else self.route.run(blobs)
+            return self._in_stages(blobs) if in_stages else self.subgraph.run(blobs)
         except Error:
             self._steppers.pop(kind, None)  # the inputs were at fault, so others may yet stream
             raise
@@ -59,7 +59,7 @@ class LongRuns:
             if (stepper := self._steppers.get(kind)) or kind in self._steppers:
                 return stepper
             with suppress(Error):
-                stepper = Stepper(self.route, blobs)
+                stepper = Stepper(self.subgraph, blobs)
             if len(self._steppers) >= _MOST_KINDS:
                 self._steppers.clear()
             self._steppers[kind] = stepper
@@ -68,18 +68,20 @@ class LongRuns:
     @cached_property
     def _stages(self) -> "list[tuple[LongRuns, frozenset[str]]]":
         """Each with the blobs that are needed after it."""
-        route, calls = self.route, prepare(self.route.net)
+        subgraph, calls = self.subgraph, prepare(self.subgraph.net)
         if self._is_stage or not all(map(_is_plain, calls)):
             return []
-        live = live_after(calls, frozenset(route.outputs))
-        stages, changing = [], set(route.inputs)
+        live = live_after(calls, frozenset(subgraph.outputs))
+        stages, changing = [], set(subgraph.inputs)
         for start, stop in itertools.pairwise(sorted({0, *_cuts(calls), len(calls)})):
-            ops, kept = route.net.op[start:stop], live[calls[stop - 1]] or frozenset()
-            weights = {name: x for name, x in route.loaded.weights.items() if name not in changing}
+            ops, kept = subgraph.net.op[start:stop], live[calls[stop - 1]] or frozenset()
+            weights = {
+                name: x for name, x in subgraph.loaded.weights.items() if name not in changing
+            }
             inputs = tuple(name for name in rewrite.free_blobs(ops) if name in changing)
-            loaded = Loaded(weights, inputs, route.loaded.jit)
+            loaded = Loaded(weights, inputs, subgraph.loaded.jit)
             written = {name for op in ops for name in op.output}
-            stage = Route(loaded, rewrite.clone(route.net, ops), sorted(written & kept))
+            stage = Subgraph(loaded, rewrite.clone(subgraph.net, ops), sorted(written & kept))
             stages.append((LongRuns(stage, is_stage=True), kept))
             changing |= written
         return stages
@@ -87,11 +89,11 @@ class LongRuns:
     def _in_stages(self, given: Blobs) -> Sequence[Any]:
         blobs = dict(given)
         for stage, kept in self._stages:
-            read = {name: blobs[name] for name in stage.route.inputs}
-            blobs.update(zip(stage.route.outputs, stage.run(read), strict=True))
+            read = {name: blobs[name] for name in stage.subgraph.inputs}
+            blobs.update(zip(stage.subgraph.outputs, stage.run(read), strict=True))
             blobs = {name: value for name, value in blobs.items() if name in kept}
-        blobs = {**self.route.loaded.weights, **blobs}
-        return unshared(self.route.outputs, [blobs[name] for name in self.route.outputs])
+        blobs = {**self.subgraph.loaded.weights, **blobs}
+        return unshared(self.subgraph.outputs, [blobs[name] for name in self.subgraph.outputs])
 
 
 def _length(blobs: Blobs) -> int:

@@ -9,7 +9,7 @@ from netrt.compiler.extents import Extent
 from netrt.compiler.ir import Graph, Node, replace, walk
 from netrt.compiler.tracing.trace import Signature
 from netrt.compiler.tracing.traced import Untraceable
-from netrt.deploy.streaming.analysis import Survey, TracedCall, survey
+from netrt.deploy.streaming.analysis import Analysis, TracedCall, analyze
 from netrt.deploy.streaming.causality import Latest, Mixed, Role, Stepwise, Timeline
 from netrt.deploy.streaming.states import LOOPS, Threaded, depth_of, sequences_of
 from netrt.deploy.streaming.stream import CannotStream
@@ -53,7 +53,7 @@ def make_stateful(
     """Only the shapes and types of the examples count."""
     check_operators(net)
     try:
-        traced = survey(net, weights, examples, outputs)
+        traced = analyze(net, weights, examples, outputs)
     except (Untraceable, UntraceableCall) as error:
         raise CannotStream(f"what cannot be traced may read any step: {error}") from None
     streamed = _streamed_loops(traced.calls)
@@ -108,7 +108,7 @@ def _check_conditions(timeline: Timeline, signature: Signature, fed: Container[A
             raise CannotStream(f"a shape depends on the values of the input {label!r}")
 
 
-def _reached(traced: Survey, streamed: Sequence[TracedCall]) -> Graph:
+def _reached(traced: Analysis, streamed: Sequence[TracedCall]) -> Graph:
     """What the outputs and the states depend on, without the indices that TopK computes."""
     ranked = {
         each.written[name]: each.read[each.call.inputs[0]]

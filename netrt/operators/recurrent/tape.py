@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from netrt.devices import Array
-from netrt.operators.pytree import Bundle, emptied, flatten, layout_of, unflatten
+from netrt.operators.pytree import PyTree, emptied, flatten, layout_of, unflatten
 from netrt.operators.random import RandomKey
 from netrt.operators.recurrent.loop import Loop
 
@@ -16,7 +16,7 @@ class Recording(NamedTuple):
     saved: dict[str, Any]  # blobs of the step, stacked over time
 
 
-class Tape(Bundle):
+class Tape(PyTree):
     """All that a forward run read, from which it can be repeated, and perhaps its recording.
 
     The recording is only a cache. It is lost when a tape passes into or out of compiled code, which

@@ -1,4 +1,4 @@
-"""What the stand-in for CuPy needs to run generated CUDA: raw kernels, streams and graphs."""
+"""What the fake of CuPy needs to run generated CUDA: raw kernels, streams and graphs."""
 
 from tests.gpu.emulation import kernels, streams
 from tests.gpu.fake import machine

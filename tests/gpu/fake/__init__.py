@@ -1,4 +1,4 @@
-"""A strict stand-in for the module `cupy`, on NumPy: it offers a part of CuPy, and nothing else.
+"""A strict fake of the module `cupy`, on NumPy: it offers a part of CuPy, and nothing else.
 
 An array's `data.ptr` is an address on the host, so an emulated kernel can use it.
 """
@@ -36,7 +36,7 @@ def make_module():
 
 @contextmanager
 def installed(devices=2):
-    """In this block `import cupy` gives a new stand-in. Afterwards netrt remembers none of it."""
+    """In this block `import cupy` gives a new fake. Afterwards netrt remembers none of it."""
     before = sys.modules.get("cupy")
     sys.modules["cupy"] = make_module()
     gpu_arrays.cache_clear()

@@ -1,4 +1,4 @@
-"""The stand-in's ndarray and element-wise functions.
+"""The fake's ndarray and element-wise functions.
 
 Where CuPy would let a slip pass at a price (an upload for a list of indices, peer access to another
 device's array, a write through a broadcast) or leaves the result undefined, this refuses.
@@ -89,7 +89,7 @@ class ufunc:
 
     def at(self, a, indices, b=None):
         if self.name != "add":
-            raise NotImplementedError(f"the stand-in has no {self.name}.at")
+            raise NotImplementedError(f"the fake has no {self.name}.at")
         if a.dtype not in _ATOMIC:
             raise TypeError(f"cupy.add.at does not support {a.dtype}")
         note("kernel")
@@ -243,7 +243,7 @@ class ndarray:
             if np.unique(index[0]).size < index[0].size:
                 raise ValueError("what is stored at a repeated index is undefined")
         else:
-            raise NotImplementedError("the stand-in assigns through one integer array only")
+            raise NotImplementedError("the fake assigns through one integer array only")
         with np.errstate(all="ignore"):
             self._host[index] = np.broadcast_to(_operand(value), target.shape)
 
@@ -255,7 +255,7 @@ class ndarray:
         if not any(isinstance(part, ndarray) for part in parts):
             return parts if any(part is ... for part in parts) else (*parts, ...), True
         if len(parts) > 1:
-            raise NotImplementedError("the stand-in takes an array only as the whole index")
+            raise NotImplementedError("the fake takes an array only as the whole index")
         if parts[0].dtype == bool:
             note("sync")  # for the size of the result
             return (memory(parts[0]),), False

@@ -1,4 +1,4 @@
-"""The stand-in's devices, and its count of all that passes between them and the host."""
+"""The fake's devices, and its count of all that passes between them and the host."""
 
 import threading
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The functions of the stand-in's top level. None has a keyword that CuPy's lacks."""
+"""The functions of the fake's top level. None has a keyword that CuPy's lacks."""
 
 import numpy as np
 
