@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
+
+from netrt.torch import internals
+from netrt.torch.internals import pytree
+from netrt.torch.parametrized import cached_tensors, replacing_cached
 
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 _CALLABLES = (FunctionType, BuiltinFunctionType, MethodType, partial)
@@ -33,7 +36,8 @@ class _Slot(NamedTuple):
 def tensors_of(cell: nn.Module) -> dict[str, Tensor]:
     """By name, of which a shared one has several."""
     with TRACING:
-        return {name: x for slot in _slots(cell) for name, x in slot.tensors.items()}
+        cached = cached_tensors(cell)
+        return {name: x for slot in _slots(cell) for name, x in slot.tensors.items()} | cached
 
 
 def settings_of(cell: nn.Module) -> dict[str, Hashable]:
@@ -78,7 +82,7 @@ class Changes:
 @contextmanager
 def holding(cell: nn.Module, stand_ins: Mapping[str, Tensor], changes: Changes) -> Iterator[None]:
     """Swap the cell's tensors for a while, note what it does to its attributes, and undo that."""
-    with TRACING:
+    with TRACING, replacing_cached(cell, stand_ins):
         originals = [(table, dict(table.items())) for _, table in _tables(cell)]
         settings = settings_of(cell)
         for table, key, tensors in list(_slots(cell)):
@@ -92,7 +96,7 @@ def holding(cell: nn.Module, stand_ins: Mapping[str, Tensor], changes: Changes) 
             changes.assigned += [
                 n for n, x in tensors_of(cell).items() if x is not stand_ins.get(n)
             ]
-            changes.written += [name for name, x in stand_ins.items() if x._version]
+            changes.written += [name for name, x in stand_ins.items() if internals.was_written(x)]
             # To note the batch size, or to make an attribute, is the same in every step.
             changes.settings += [
                 name
@@ -107,13 +111,24 @@ def holding(cell: nn.Module, stand_ins: Mapping[str, Tensor], changes: Changes) 
                         table[key] = original[key]
 
 
+@contextmanager
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
+    modes = [(each, each.training) for each in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for each, training in modes:
+            each.training = training
+
+
 def _is_size(value: object) -> bool:
     return isinstance(value, torch.Size)  # which would be rebuilt as a plain tuple
 
 
 def _tables(cell: nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:
     for name, module in cell.named_modules():
-        for table in (module._parameters, module._buffers, vars(module)):
+        for table in (*internals.tensor_tables(module), vars(module)):
             yield name and f"{name}.", table
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from netrt.formats.tensors import data_type_of
 from netrt.graph.blobs import BlobReference
 from netrt.graph.net import Net
+from netrt.torch.internals import expression_of
 from netrt.torch.tensors import numpy_type, working_type
 
 Extent: TypeAlias = Any  # an int, or a SymPy expression `a * N + b` of the batch size
@@ -54,7 +55,7 @@ def extent_of(size: int | torch.SymInt) -> Extent:
     """Unless the size is linear in the batch size, this ties the trace to its present value."""
     if isinstance(size, int):
         return size
-    expression = size.node.expr
+    expression = expression_of(size)
     if expression.is_number or not all(
         expression.diff(n).is_Integer for n in expression.free_symbols
     ):

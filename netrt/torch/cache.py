@@ -8,10 +8,12 @@ from torch import nn
 
 from netrt.devices.device import Device
 from netrt.errors import Error
+from netrt.torch import internals
 from netrt.torch.attributes import settings_of, tensors_of
 from netrt.torch.initial import Start, StateSize, find_start
 from netrt.torch.loop import Layout
 from netrt.torch.program import Program
+from netrt.torch.tensors import check_plain
 from netrt.torch.trace import Row, States, Trace
 from netrt.torch.tracing import CellFailure, trace
 
@@ -30,13 +32,13 @@ class CellVersion:
         for name, tensor in self.tensors.items():
             if isinstance(tensor, nn.UninitializedParameter | nn.UninitializedBuffer):
                 raise Error(f"Recurrent: {name!r} has no shape yet: call the lazy cell once first")
+            if tensor.is_nested:  # which has no shape to trace with
+                check_plain(name, tensor)
         self._settings = tuple(settings_of(cell).items())
         self._key = (
             self._settings,
-            *(
-                (m, type(m), m.training, *m._forward_pre_hooks, *m._forward_hooks)
-                for m in cell.modules()
-            ),
+            *internals.forward_hooks(None),
+            *((m, type(m), m.training, *internals.forward_hooks(m)) for m in cell.modules()),
             *((name, tensor.dtype, tensor.shape) for name, tensor in self.tensors.items()),
         )
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from netrt.deploy.model import Model, TensorType
 from netrt.errors import Error, did_you_mean
@@ -16,8 +15,9 @@ from netrt.graph.scope import EmptyDeviceScope, EmptyNameScope
 from netrt.proto import NetDef
 from netrt.torch.cache import CellVersion
 from netrt.torch.initial import Start, StateSize
+from netrt.torch.internals import pytree
 from netrt.torch.loop import CONTROLS, Layout, build_loop, state_names
-from netrt.torch.tensors import numpy_type, working_type
+from netrt.torch.tensors import check_plain, numpy_type, working_type
 from netrt.torch.trace import Row, States
 
 _STEPS, _ROWS = 3, 2  # in the inputs' types, where no example tells
@@ -62,6 +62,8 @@ def deployed(
         raise Error(f"export: {type(version.cell).__name__} draws random numbers in eval mode too")
     tensors = {name: tensor.detach().cpu() for name, tensor in version.tensors.items()}
     operands = step.operand_values(tensors, torch.device("cpu"))
+    for name, operand in zip(step.operands, operands, strict=True):
+        check_plain(name, operand)
     weights = dict(zip(step.operands, map(_copied, operands), strict=True))
     weights |= loop.supplies.constants
     net = loop.net

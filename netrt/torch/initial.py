@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.utils import _pytree as pytree
 
 from netrt.errors import Error
+from netrt.torch.internals import pytree
 from netrt.torch.tensors import working_type
 from netrt.torch.trace import Row, States, Trace
 from netrt.torch.tracing import CellFailure, states_in, trace

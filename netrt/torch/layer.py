@@ -1,22 +1,24 @@
 """Recurrent: a PyTorch cell, run over a sequence by netrt."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses import FakeTensor
 from torch.nn.utils import rnn
-from torch.utils import _pytree as pytree
 
 from netrt.deploy.model import Model
 from netrt.errors import Error
 from netrt.runtime.settings import jit_mode
+from netrt.torch import internals, probes
+from netrt.torch.attributes import TRACING, in_eval_mode
 from netrt.torch.cache import Cache, CellVersion
 from netrt.torch.export import deployed
 from netrt.torch.initial import StateSize
+from netrt.torch.internals import pytree
 from netrt.torch.loop import CONTROLS, Layout
-from netrt.torch.tensors import device_for, working_type
+from netrt.torch.tensors import check_plain, device_for, working_type
 from netrt.torch.trace import Row, States
 
 
@@ -90,9 +92,10 @@ class Recurrent(nn.Module):
                 An output that the cell returns beside its state is zero there.
             resets: `[T, N]`. Where it is set, a row starts that step from `state`.
         """
-        if torch._C._are_functorch_transforms_active():
+        _check_pytorch()
+        if internals.is_under_func_transform():
             raise Error("Recurrent cannot run under a transform of torch.func, such as vmap")
-        if torch.jit.is_tracing() or isinstance(x, FakeTensor):  # type: ignore[attr-defined, no-untyped-call]
+        if torch.jit.is_tracing() or internals.is_fake(x):  # type: ignore[attr-defined, no-untyped-call]
             raise Error("PyTorch cannot trace or export a Recurrent: netrt.export writes it")
         if isinstance(x, rnn.PackedSequence):
             if lengths is not None:
@@ -100,6 +103,8 @@ class Recurrent(nn.Module):
             padded, lengths = rnn.pad_packed_sequence(x, self.batch_first)
             outputs, state = self.forward(padded, state, lengths, mask, resets)
             return _packed_like(x, outputs, lengths, self.batch_first), state
+        if isinstance(x, Tensor):
+            check_plain("x", x)
         if not isinstance(x, Tensor) or x.ndim < 2:
             got = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
             axes = "N, T" if self.batch_first else "T, N"
@@ -107,6 +112,7 @@ class Recurrent(nn.Module):
 
         rows = x.shape[0 if self.batch_first else 1]
         controls = _controls(x, rows, dict(zip(CONTROLS, (lengths, mask, resets), strict=True)))
+        _check_backward_hooks(self.cell)
         version, device, row = CellVersion(self.cell, self._cache), device_for(x), Row.of(x, 2)
         if state is None:
             start = version.start(row, rows, self.state_size)
@@ -131,19 +137,29 @@ class Recurrent(nn.Module):
 
     def export_model(self, inputs: Any, outputs: Any) -> Model:
         """The layer in eval mode as a net and its weights. `netrt.export` calls this."""
-        modes = [(module, module.training) for module in self.cell.modules()]
-        self.cell.eval()
-        try:
+        _check_pytorch()
+        with in_eval_mode(self.cell):
             version = CellVersion(self.cell, self._cache)
             return deployed(
                 version, self._layout(()), self.state_size, self._latest, inputs, outputs
             )
-        finally:
-            for module, training in modes:
-                module.training = training
 
     def _layout(self, controls: tuple[str, ...]) -> Layout:
         return Layout(self.batch_first, self.go_backwards, controls)
+
+
+@cache
+def _check_pytorch() -> None:
+    with TRACING:
+        probes.require(*probes.FOR_CELLS)
+
+
+def _check_backward_hooks(cell: nn.Module) -> None:
+    if torch.is_grad_enabled():
+        for module in (None, *cell.modules()):
+            if internals.has_backward_hooks(module):
+                whose = "all modules" if module is None else type(module).__name__
+                raise Error(f"netrt cannot call the backward hooks of {whose}")
 
 
 def _types_of_own(
@@ -165,6 +181,7 @@ def _controls(x: Tensor, rows: int, given: Mapping[str, Any]) -> dict[str, Tenso
         if value is None:
             continue
         tensor = torch.as_tensor(value, device=x.device).detach()
+        check_plain(name, tensor)
         shape = [rows] if name == "lengths" else list(x.shape[:2])
         if list(tensor.shape) != shape:
             raise Error(f"Recurrent: expected {name} of shape {shape}, got {list(tensor.shape)}")
@@ -177,6 +194,8 @@ def _controls(x: Tensor, rows: int, given: Mapping[str, Any]) -> dict[str, Tenso
 
 def _check_states(states: Sequence[object], rows: int) -> None:
     for index, state in enumerate(states or [None]):
+        if isinstance(state, Tensor):
+            check_plain(f"state_{index}", state)
         if not isinstance(state, Tensor) or state.shape[:1] != (rows,):
             got = list(state.shape) if isinstance(state, Tensor) else type(state).__name__
             raise Error(

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, fx
-from torch.fx.experimental.symbolic_shapes import guard_scalar
-from torch.utils import _pytree as pytree
 
 from netrt.errors import Error
 from netrt.graph.blobs import BlobReference
 from netrt.torch.builder import Builder, Lowered, shape_of
+from netrt.torch.internals import guard_scalar, pytree
 from netrt.torch.rules import RULES
 from netrt.torch.tensors import working_type
 from netrt.torch.trace import SYMBOLS, Trace, is_random, source_of, symbols_in

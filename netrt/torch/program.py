@@ -17,8 +17,9 @@ from netrt.operators.pytree import flatten
 from netrt.proto import NetDef
 from netrt.runtime.function import Function
 from netrt.torch.builder import evaluated
+from netrt.torch.internals import backward_retains_graph
 from netrt.torch.loop import Layout, build_loop, state_names
-from netrt.torch.tensors import to_array, to_tensors, working_type
+from netrt.torch.tensors import check_plain, to_array, to_tensors, working_type
 from netrt.torch.trace import Trace
 
 # From this length on, the mode "auto" does not first wait to see whether the layer is called again.
@@ -46,6 +47,7 @@ class Program:
         x = arguments[0]
         inputs = [*arguments, *self.step.operand_values(tensors, x.device), *self._noises(x)]
         for name, tensor in zip(self._names, inputs, strict=True):
+            check_plain(name, tensor)
             if tensor.device != x.device:
                 raise Error(f"expected {name!r} on {x.device}, like x, got {tensor.device}")
         inputs = [tensor.to(working_type(tensor.dtype)) for tensor in inputs]
@@ -138,8 +140,11 @@ class _Differentiable(torch.autograd.Function):
         _ = ctx.saved_tensors  # raises if an input has changed, or if the graph has been freed
         if torch.is_grad_enabled():
             raise Error("Recurrent has no second derivatives, so create_graph=True cannot be used")
+        arriving = tuple(gradient.to_dense() for gradient in arriving)
+        for index, name in ctx.training.seeds.items():
+            check_plain(name, arriving[index])
         seeds = {name: to_array(arriving[index]) for index, name in ctx.training.seeds.items()}
         gradients = ctx.training.backward(ctx.blobs | seeds, ctx.needs_input_grad[1:])
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not backward_retains_graph():
             del ctx.blobs  # else they would live as long as the loss does
         return None, *gradients

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from netrt.errors import Error
 from netrt.functions import Value, apply, relu, sigmoid, split, tanh
@@ -13,10 +16,16 @@ from netrt.models.model_helper import ModelHelper
 from netrt.models.options import valid_steps
 from netrt.models.parameters import ParameterTags
 from netrt.models.scan import scan
+from netrt.torch import internals, probes
+from netrt.torch.attributes import in_eval_mode
+from netrt.torch.tensors import check_plain
 
 # A parameter's blob by PyTorch's name, less the layer and direction: "weight_ih".
 _Weights = Mapping[str, BlobReference]
 _KINDS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+# These make a weight before each call, and do nothing else.
+_WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
+_COMPUTING = ("__call__", "forward", "permute_hidden")
 
 
 def import_rnn(
@@ -34,7 +43,8 @@ def import_rnn(
 
     All shapes are PyTorch's, by the module's `batch_first`. The parameters keep their layout and
     their names, as in `<name>/weight_ih_l0`, and `param_init_net` fills them. Dropout between the
-    layers is on if the module is in training mode.
+    layers is on if the module is in training mode. A weight that is pruned, normalized or
+    parametrized is copied as the module would compute it in eval mode.
 
     Args:
         seq_lengths: `[N]`. As with packed sequences, the output is zero from a row's length on.
@@ -49,6 +59,7 @@ def import_rnn(
         raise Error(
             f"import_rnn: expected an nn.LSTM, nn.GRU or nn.RNN, got {type(module).__name__}"
         )
+    _check_is_stock(module)
     widths = [module.proj_size or module.hidden_size]
     widths += [module.hidden_size] if module.mode == "LSTM" else []
     given = None if initial_states is None else scoped_blobs(initial_states)
@@ -61,9 +72,48 @@ def import_rnn(
         return _Layers(model, module).run(x, lengths, given, widths)
 
 
+def _check_is_stock(module: nn.RNNBase) -> None:
+    """Raise if a call of the module does more than PyTorch's own layer, with some weights."""
+    probes.require(probes.find_the_hooks_of_a_module)
+    name = type(module).__name__
+    stock = next(kind for kind in (nn.LSTM, nn.GRU, nn.RNN) if isinstance(module, kind))
+    for method in _COMPUTING:
+        if getattr(getattr(module, method), "__func__", None) is not getattr(stock, method):
+            raise Error(
+                f"import_rnn: {name} overrides {method}, which netrt cannot import; for the plain "
+                f"layer, load its weights into an nn.{stock.__name__}"
+            )
+    for hook in internals.forward_hooks(module).values():
+        if not isinstance(hook, _WEIGHT_HOOKS):
+            which = getattr(hook, "__name__", type(hook).__name__)
+            raise Error(f"import_rnn: netrt cannot call the forward hook {which} of {name}")
+    if internals.has_backward_hooks(module):
+        raise Error(f"import_rnn: netrt cannot call the backward hooks of {name}")
+    if internals.forward_hooks(None) or internals.has_backward_hooks(None):
+        raise Error("import_rnn: netrt cannot call the hooks that are registered for all modules")
+
+
+def _current_weights(module: nn.RNNBase) -> dict[str, Tensor]:
+    """What a hook has left in an attribute is as old as the module's last call."""
+    names = [
+        f"{kind}_l{layer}{direction}"
+        for kind in _KINDS
+        for layer in range(module.num_layers)
+        for direction in ("", "_reverse")
+    ]
+    with in_eval_mode(module):  # in which spectral_norm leaves its buffers alone
+        for hook in internals.forward_hooks(module).values():
+            hook(module, ())
+        weights = {name: x for name in names if (x := getattr(module, name, None)) is not None}
+    for name, weight in weights.items():
+        check_plain(name, weight)
+    return weights
+
+
 class _Layers:
     def __init__(self, model: ModelHelper, module: nn.RNNBase) -> None:
         self._model, self._module = model, module
+        self._tensors = _current_weights(module)
         self._directions = ["", "_reverse"] if module.bidirectional else [""]
 
     def run(
@@ -103,7 +153,7 @@ class _Layers:
     def _weights(self, suffix: str) -> _Weights:
         weights = {}
         for kind in _KINDS:
-            if (tensor := getattr(self._module, f"{kind}_{suffix}", None)) is not None:
+            if (tensor := self._tensors.get(f"{kind}_{suffix}")) is not None:
                 fill = "GivenTensorFill", {"values": tensor.float().numpy(force=True)}
                 tag = ParameterTags.BIAS if kind.startswith("bias") else ParameterTags.WEIGHT
                 weights[kind] = self._model.create_param(

@@ -4,9 +4,8 @@ Its backward, called with ones, gives that slope, and `slope * (x - x.detach())`
 that gradient. Spikes, straight-through estimators and gradient reversal are of this kind.
 """
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor
 from torch.autograd.function import Function, FunctionCtx
 
 from netrt.errors import Error
+from netrt.torch.internals import intercepting_functions
 from netrt.torch.places import current_place
 
 _TRIALS = 16
@@ -43,7 +43,8 @@ class Use(NamedTuple):
         def backward(dy: Tensor) -> Sequence[Any]:
             if not y.is_floating_point() or hasattr(context, "non_differentiable"):
                 return ()
-            gradients = function.backward(context, dy)
+            rule = function.backward if function.vjp is Function.vjp else function.vjp
+            gradients = rule(context, [dy] if getattr(function, "boxed_grads_call", False) else dy)
             return gradients if isinstance(gradients, tuple) else (gradients,)
 
         return y, backward
@@ -103,24 +104,11 @@ def _is_float(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
-@contextmanager
-def replacing_functions(uses: list[Use]) -> Iterator[None]:
-    """PyTorch has no hook for this, and `spike = Spike.apply` is bound long before. But that method
-    ends in `super().apply`, which is looked up at each call.
-    """
-    base: Any = Function.__base__
-    thread = threading.get_ident()
-
-    def apply(function: type[Function], /, *arguments: Any, **keywords: Any) -> Any:
-        if threading.get_ident() != thread or not torch.is_grad_enabled():
-            return super(base, function).apply(*arguments, **keywords)
+def replacing_functions(uses: list[Use]) -> AbstractContextManager[None]:
+    def apply(function: type[Function], /, *arguments: Any, **keywords: Any) -> Tensor:
         uses.append(use := Use(function, arguments, current_place()))
         if keywords:
-            raise TypeError("apply() takes no keyword arguments")
+            raise TypeError("netrt passes no keyword arguments to a torch.autograd.Function")
         return use.result()
 
-    base.apply = classmethod(apply)
-    try:
-        yield
-    finally:
-        del base.apply
+    return intercepting_functions(apply)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils import dlpack
 
 from netrt.devices.device import HOST, Device, device_of
@@ -34,6 +35,18 @@ def device_for(tensor: Tensor) -> Device:
     if tensor.device.type not in ("cpu", "cuda"):
         raise Error(f"expected tensors on the CPU or a CUDA device, got {tensor.device}")
     return Device(tensor.device.index) if tensor.is_cuda else HOST
+
+
+def check_plain(name: str, tensor: Tensor) -> None:
+    """Raise unless an array can hold all that the tensor means."""
+    if tensor.is_nested:
+        raise Error(f"netrt cannot read {name!r}, a nested tensor: pad it, and pass `lengths`")
+    if tensor.layout != torch.strided:
+        raise Error(f"netrt cannot read {name!r} in the layout {tensor.layout}: call to_dense()")
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        raise Error(f"netrt cannot read {name!r}, a {type(tensor).__name__}: pass a plain tensor")
+    if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
+        raise Error(f"netrt has no forward-mode derivatives, but {name!r} has a tangent")
 
 
 def to_array(tensor: Tensor) -> Any:

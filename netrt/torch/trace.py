@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils import _pytree as pytree
 
+from netrt.torch.internals import ShapeEnv, expression_of, guards_hold, pytree
 from netrt.torch.tensors import working_type
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -60,7 +59,7 @@ class Trace:
         """Whether the cell would take the same path at this batch size."""
         if self.batch is None:
             return bool(rows == self.x.meta["val"].shape[0])
-        return all(guard.expr.subs(self.batch, rows) for guard in self.shapes.guards)
+        return guards_hold(self.shapes, self.batch, rows)
 
     @cached_property
     def invariants(self) -> set[fx.Node]:
@@ -127,7 +126,7 @@ def symbols_in(node: fx.Node) -> set[Any]:
     """Those in its results, or in their shapes."""
     results = pytree.tree_leaves(node.meta.get("val"))
     numbers = (n for y in results for n in (y.shape if isinstance(y, Tensor) else [y]))
-    return {s for n in numbers if isinstance(n, SYMBOLS) for s in n.node.expr.free_symbols}
+    return {s for n in numbers if isinstance(n, SYMBOLS) for s in expression_of(n).free_symbols}
 
 
 def source_of(node: fx.Node) -> str:

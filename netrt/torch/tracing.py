@@ -7,29 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch._dispatch.python import enable_python_dispatcher
-from torch._dynamo.source import ConstantSource
-from torch._subclasses import fake_tensor
-from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
-from torch.fx import traceback as fx_traceback
-from torch.fx.experimental import symbolic_shapes
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree as pytree
 
 from netrt.errors import Error
+from netrt.torch import internals
 from netrt.torch.attributes import TRACING, Changes, holding, tensors_of
 from netrt.torch.decompositions import DECOMPOSITIONS
+from netrt.torch.internals import pytree
 from netrt.torch.places import call_cell, place_of
 from netrt.torch.surrogates import Use, replacing_functions
 from netrt.torch.tensors import working_type
 from netrt.torch.trace import SYMBOLS, Row, States, Trace, source_of
 from netrt.torch.watcher import Watcher, depends_on_data, watching_generators
 
-_NEEDS_DATA = (
-    fake_tensor.DataDependentOutputException,
-    fake_tensor.DynamicOutputShapeException,
-    symbolic_shapes.GuardOnDataDependentSymNode,
-)
 _PRODUCTS = [getattr(torch.ops.aten, name) for name in ("addmm", "bmm", "convolution", "mm")]
 
 
@@ -39,12 +28,6 @@ class CellFailure(Error):
 
 def trace(cell: nn.Module, x: Row, states: States | None, rows: int) -> Trace:
     """Call `cell(x_t, state)`. With two `rows` or more, the batch size is a symbol."""
-    shapes = symbolic_shapes.ShapeEnv()
-    mode = fake_tensor.FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True)
-    symbol, batch = None, rows
-    if rows > 1:
-        symbol = shapes.create_symbol(rows, ConstantSource("N"), symbolic_shapes.DimDynamic.DYNAMIC)
-        batch = shapes.create_symintnode(symbol, hint=rows)  # type: ignore[assignment]
     tensors = tensors_of(cell)
     batched = [x, *(states.rows if states else ())]
     nestings: list[pytree.TreeSpec] = []
@@ -66,7 +49,15 @@ def trace(cell: nn.Module, x: Row, states: States | None, rows: int) -> Trace:
         nestings.append(pytree.tree_structure(_new_state(result, state) if states else result))
         return after
 
-    with TRACING, watching_generators(cell), _explaining(), _plain_pytorch(), mode:
+    with (
+        TRACING,
+        watching_generators(cell),
+        _explaining(),
+        _plain_pytorch(),
+        internals.fake_tensors(rows) as (batch, shapes),
+    ):
+        # Now, because a guard may later replace the symbol by its value.
+        symbol = internals.expression_of(batch) if rows > 1 else None
         inputs = [
             torch.empty((batch, *row.shape), dtype=row.dtype, device="cpu") for row in batched
         ]
@@ -74,17 +65,15 @@ def trace(cell: nn.Module, x: Row, states: States | None, rows: int) -> Trace:
             torch.empty(tensor.shape, dtype=working_type(tensor.dtype), device="cpu")
             for tensor in tensors.values()
         ]
-        functional = dispatch_functionalize(step, FunctionalTensorMode())
-        module = make_fx(functional, DECOMPOSITIONS, tracing_mode="symbolic")(*inputs)
+        module = internals.functional_graph(step, inputs, DECOMPOSITIONS)
 
     with _explaining():
         for use in uses:
-            use.check(lambda size: size.node.hint if isinstance(size, SYMBOLS) else size)
+            use.check(
+                lambda size: internals.example_of(size) if isinstance(size, SYMBOLS) else size
+            )
 
     graph = module.graph
-    for assertion in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_async.msg):
-        graph.erase_node(assertion)
-    graph.eliminate_dead_code()
     x_node, *others = graph.find_nodes(op="placeholder")
     named = zip(tensors, others[len(batched) - 1 :], strict=True)
     held = {node: getattr(module, node.target) for node in graph.nodes if node.op == "get_attr"}
@@ -143,13 +132,15 @@ def _outline(value: Any) -> str:
 
 def _check_cell(cell: nn.Module, changed: list[str]) -> None:
     if changed:
+        remedy = (
+            "call the layer within parametrize.cached(), which computes that weight once"
+            if "parametrizations" in changed[0].split(".")
+            else "whatever changes from step to step must be part of the state"
+        )
         raise Error(
             f"{type(cell).__name__} changes its own {changed[0]!r} in a step, which netrt cannot "
-            "repeat: whatever changes from step to step must be part of the state"
+            f"repeat: {remedy}"
         )
-    for module in cell.modules():
-        if module._backward_hooks or module._backward_pre_hooks:
-            raise Error(f"netrt cannot call the backward hooks of {type(module).__name__}")
 
 
 def _check_factors(graph: fx.Graph) -> None:
@@ -183,7 +174,7 @@ def _described(value: Tensor, step: Trace) -> str:
 @contextmanager
 def _plain_pytorch() -> Iterator[None]:
     """One trace serves every mode that the caller may be in."""
-    log = logging.getLogger(fake_tensor.__name__)  # it logs each exception that it raises
+    log = logging.getLogger(internals.FAKE_TENSOR_LOG)  # it logs each exception that it raises
     was_disabled, log.disabled = log.disabled, True
     onednn: Any = torch.backends.mkldnn  # with it, an nn.LSTM would be one opaque operation
     was_enabled, onednn.enabled = onednn.enabled, False
@@ -192,8 +183,6 @@ def _plain_pytorch() -> Iterator[None]:
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast("cpu", enabled=False),
-            enable_python_dispatcher(),
-            fx_traceback.preserve_node_meta(),
         ):
             yield
     finally:
@@ -208,7 +197,7 @@ def _explaining() -> Iterator[None]:
         raise
     except Exception as error:
         place = place_of(error)
-        if isinstance(error, _NEEDS_DATA):
+        if isinstance(error, internals.NEEDS_DATA):
             raise depends_on_data(place) from error
         reason = str(error).partition("\n")[0]
         raise CellFailure(f"{type(error).__name__} at {place}: {reason}") from error

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.fx import traceback as fx_traceback
+from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from netrt.errors import Error
+from netrt.torch import internals
+from netrt.torch.internals import pytree
 from netrt.torch.places import current_place, is_the_users
 
 _WRITING = ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ipow__", "__imod__")
@@ -38,9 +39,10 @@ class Watcher(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         name, place = getattr(func, "__name__", str(func)), current_place()
+        caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
         if name in _READS_DATA:
-            raise depends_on_data(place)
-        fx_traceback.set_stack_trace([f"{name} at {place}"])
+            return _answer_without_data(name, caller, place)
+        internals.label_next_nodes(f"{name} at {place}")
         if name == "register_hook":
             raise Error(f"netrt cannot call the gradient hook at {place}")
         if name == "detach_":
@@ -50,7 +52,7 @@ class Watcher(TorchFunctionMode):
             if name != "__get__":
                 raise _unseen_change("an assignment to .data", place)
             func, name = Tensor.detach, "detach"
-        if attribute is Tensor.requires_grad and is_the_users(inspect.currentframe().f_back):  # type: ignore[union-attr]
+        if attribute is Tensor.requires_grad and is_the_users(caller):
             return args[0].is_floating_point()  # so that a hook behind this test is not missed
 
         is_recorded = torch.is_grad_enabled() and name != "detach"
@@ -66,7 +68,7 @@ class Watcher(TorchFunctionMode):
             return func(*args, **kwargs)
 
         def noted(y: Tensor) -> Tensor:
-            is_alias = name == "detach" or id(y) == first or y._base is not None
+            is_alias = name == "detach" or id(y) == first or internals.is_view(y)
             y = y if is_recorded or name == "detach" else y.detach()
             if is_alias and is_borrowed:
                 self._borrowed[id(y)] = y
@@ -78,6 +80,20 @@ class Watcher(TorchFunctionMode):
         if is_recorded and not is_borrowed:
             return result
         return pytree.tree_map_only(Tensor, noted, result)
+
+
+def _answer_without_data(name: str, caller: Any, place: str) -> bool:
+    if caller.f_code.co_name == "__bool__":  # a traced tensor's, which calls `item`
+        name, caller = "__bool__", caller.f_back
+    asking_module = caller.f_globals.get("__name__", "")
+    if name == "__bool__" and asking_module == Distribution.__module__:
+        return True  # it only ever asks whether its arguments are valid
+    if asking_module.startswith("torch.distributions."):
+        raise Error(
+            f"{asking_module} reads a tensor's values at {place}, but the cell is traced without "
+            "data; if that is to check its arguments, pass validate_args=False"
+        )
+    raise depends_on_data(place)
 
 
 def _detached(values: Any) -> Any:

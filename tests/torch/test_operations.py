@@ -74,6 +74,11 @@ GROUPS = {
     "choices": [
         lambda x, y, w: x.clamp(-1, 0.5) + x.clamp(min=0) + x.clamp_max(1),
         lambda x, y, w: x.clamp(min=w[0]) + x.clamp(-w[0].abs(), w[1].abs()),
+        lambda x, y, w: x.clamp_min(0) + 2 * x.clamp_min(y) + 4 * x.clamp_max(y) + x.clamp(1, 1),
+        lambda x, y, w: x.clamp(min=y) + 2 * x.clamp(max=y) + 4 * torch.fmin(x, y),
+        lambda x, y, w: x.clamp(y, y + 1) + 2 * x.clamp(y - 1, y) + 4 * x.clamp(y, y - 1),
+        lambda x, y, w: x.clamp(y, 2 * y - y.detach()),
+        lambda x, y, w: torch.fmax(x.masked_fill(x > 2, math.nan), y.masked_fill(x < 0, math.nan)),
         lambda x, y, w: torch.maximum(x, y) + 2 * torch.min(x, y) + 3 * torch.fmax(x, y),
         lambda x, y, w: torch.max(x, torch.ones_like(x)) + torch.maximum(x, w[0]),
         lambda x, y, w: torch.where((x > y) | (x == 0), x, 0.1) + (x <= 0.5) * y,

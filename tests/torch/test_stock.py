@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils import rnn
+from torch.nn.utils import parametrizations, prune, rnn
 
 import netrt
 from netrt.torch import import_rnn
@@ -79,3 +79,63 @@ def test_errors():
     import_rnn(model, nn.GRU(3, 4), "x")
     with pytest.raises(netrt.Error, match="another name"):
         import_rnn(model, nn.GRU(3, 4), "x")
+
+
+REPARAMETRIZATIONS = {
+    "prune": lambda module, name: prune.l1_unstructured(module, name, 0.5),
+    "weight_norm": nn.utils.weight_norm,
+    "spectral_norm": nn.utils.spectral_norm,
+    "parametrization": parametrizations.spectral_norm,
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm` is deprecated")
+@pytest.mark.parametrize("kind", REPARAMETRIZATIONS)
+def test_a_weight_that_is_computed_is_up_to_date(kind):
+    trained, module = (REPARAMETRIZATIONS[kind](nn.GRU(3, 4), "weight_hh_l0") for _ in range(2))
+    module.load_state_dict(trained.state_dict())
+    model, workspace, x = netrt.ModelHelper(), netrt.Workspace(), torch.randn(5, 2, 3)
+    output, _ = import_rnn(model, module, "x")
+    assert module.training
+    torch.testing.assert_close(module.state_dict(), trained.state_dict(), rtol=0, atol=0)
+    workspace.feed("x", x.numpy())
+    workspace.run(model.param_init_net)
+    workspace.run(model.net)
+    assert_close(workspace.fetch(output), trained.eval()(x)[0])
+
+
+class Residual(nn.GRU):
+    def forward(self, x):
+        return x + super().forward(x)[0]
+
+
+class Zeroed(nn.GRU):
+    def reset_parameters(self):
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda module: setattr(module, "__class__", Residual), "Residual overrides forward"),
+        (lambda module: setattr(module, "forward", print), "Zeroed overrides forward"),
+        (lambda module: module.register_forward_pre_hook(print), "forward hook print of Zeroed"),
+        (lambda module: module.register_forward_hook(print), "forward hook print of Zeroed"),
+        (lambda module: module.register_full_backward_hook(print), "backward hooks of Zeroed"),
+    ],
+)
+def test_a_module_that_does_more_than_the_stock_layer_is_refused(change, message):
+    module = Zeroed(3, 3)
+    import_rnn(netrt.ModelHelper(), module, "x")
+    change(module)
+    with pytest.raises(netrt.Error, match=message):
+        import_rnn(netrt.ModelHelper(), module, "x")
+
+
+def test_a_hook_on_all_modules_is_refused():
+    with (
+        nn.modules.module.register_module_forward_hook(lambda *_: None),
+        pytest.raises(netrt.Error, match="registered for all modules"),
+    ):
+        import_rnn(netrt.ModelHelper(), nn.GRU(3, 4), "x")

@@ -58,7 +58,6 @@ def test_surrogate_gradients(jit):
 
     layer = Recurrent(Step(step, w=(4, 4), threshold=(4,)).double(), jit=jit)
     assert_like_eager(layer, normal(5, 3, 4), (normal(3, 4), normal(3, 4)))
-    assert "apply" not in vars(Function.__base__)
 
 
 def test_a_function_of_probabilities():
@@ -81,4 +80,14 @@ def test_a_function_of_probabilities():
 def test_other_functions_are_refused(own, reason):
     with pytest.raises(netrt.Error, match=f"Function Own at {__file__}, line .*{reason}"):
         Recurrent(Step(lambda cell, x, h: x + own(h)))(normal(3, 2, 3), normal(2, 3))
-    assert "apply" not in vars(Function.__base__)
+
+
+def test_a_function_that_the_step_defines_with_vjp():
+    def step(cell, x, h):
+        class Halved(Function):
+            forward = staticmethod(lambda ctx, x: x.round())
+            vjp = staticmethod(lambda ctx, dy: dy / 2)
+
+        return Halved.apply(x @ cell.w) + h
+
+    assert_like_eager(Recurrent(Step(step, w=(3, 3)).double()), normal(3, 2, 3), normal(2, 3))

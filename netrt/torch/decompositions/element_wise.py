@@ -6,13 +6,42 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardswish
 
+from netrt.torch import kinks
 from netrt.torch.decompositions.table import aten, decomposes
 
 
-def _mixed(x: Tensor, y: Tensor) -> Tensor:
-    """Of two equal values, each gets half the gradient. A NaN in either comes through."""
-    return 0.5 * x + 0.5 * y if torch.result_type(x, y).is_floating_point else x
+def _mixed(x: Tensor, y: Any, share: float = 0.5) -> Any:
+    """Of two equal values, x gets this share of the gradient. A NaN in either comes through."""
+    return share * x + (1 - share) * y if torch.result_type(x, y).is_floating_point else x
+
+
+def _bounded(x: Tensor, bound: Any, is_lower: bool, share: float) -> Tensor:
+    """At the bound, x gets this share of the gradient."""
+    if share == 0:
+        return torch.where(x <= bound if is_lower else x >= bound, bound, x)
+    within = x if share == 1 else torch.where(x == bound, _mixed(x, bound, share), x)
+    return torch.where(x < bound if is_lower else x > bound, bound, within)
+
+
+def _one_sided(function: Callable[..., Tensor], is_lower: bool) -> Callable[..., Tensor]:
+    return lambda x, bound: _bounded(
+        x, bound, is_lower, kinks.slope(function, 0, 0, tensors=isinstance(bound, Tensor))
+    )
+
+
+def _skipping_nan(function: Callable[..., Tensor], is_lower: bool) -> Callable[..., Tensor]:
+    return lambda x, y: torch.where(
+        x.isnan() & ~y.isnan(),
+        y,
+        _bounded(x, y, is_lower, kinks.slope(function, 0, 0, tensors=True)),
+    )
+
+
+def _hardswish(x: Tensor) -> Tensor:
+    gate = _bounded(x + 3, 0, True, -2 * kinks.slope(hardswish, -3))
+    return x * _bounded(gate, 6, False, 2 * (kinks.slope(hardswish, 3) - 1)) / 6
 
 
 def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
@@ -58,11 +87,11 @@ def _atan(x: Tensor) -> Tensor:
 _ELEMENT_WISE: dict[str, Callable[..., Tensor]] = {
     "maximum": lambda x, y: torch.where(x > y, x, torch.where(x < y, y, _mixed(x, y))),
     "minimum": lambda x, y: torch.where(x < y, x, torch.where(x > y, y, _mixed(x, y))),
-    "clamp_min": lambda x, low: torch.where(x < low, low, x),
-    "clamp_max": lambda x, high: torch.where(x > high, high, x),
+    "clamp_min": _one_sided(torch.clamp_min, is_lower=True),
+    "clamp_max": _one_sided(torch.clamp_max, is_lower=False),
     "hardtanh": _hardtanh,
     "hardsigmoid": lambda x: _hardtanh(x + 3, 0, 6) / 6,
-    "hardswish": lambda x: x * _hardtanh(x + 3, 0, 6) / 6,
+    "hardswish": _hardswish,
     "leaky_relu": lambda x, slope=0.01: torch.where(x > 0, x, x * slope),
     "elu": _elu,
     "celu": lambda x, alpha=1.0: _elu(x, alpha, 1, 1 / alpha),
@@ -81,8 +110,8 @@ _ELEMENT_WISE: dict[str, Callable[..., Tensor]] = {
     "asinh": _asinh,
     "atanh": lambda x: (torch.log1p(x) - torch.log1p(-x)) / 2,
     "hypot": lambda x, y: torch.sqrt(x * x + y * y),
-    "fmax": lambda x, y: torch.where((x >= y) | y.isnan(), x, y),
-    "fmin": lambda x, y: torch.where((x <= y) | y.isnan(), x, y),
+    "fmax": _skipping_nan(torch.fmax, is_lower=True),
+    "fmin": _skipping_nan(torch.fmin, is_lower=False),
     "fmod": lambda x, y: x - torch.div(x, y, rounding_mode="trunc") * y,
     "erfc": lambda x: 1 - torch.erf(x),
     "round.default": _round,
@@ -96,8 +125,18 @@ for _name, _rule in _ELEMENT_WISE.items():
 
 @decomposes("clamp")
 def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
-    x = x if low is None else torch.where(x < low, low, x)
-    return x if high is None else torch.where(x > high, high, x)
+    y, tensors = x, isinstance(low, Tensor) or isinstance(high, Tensor)
+    if low is not None:
+        share = kinks.slope(torch.clamp, 0, 0, None if high is None else 1, tensors=tensors)
+        y = _bounded(y, low, True, share)
+    if high is not None:
+        share = kinks.slope(torch.clamp, 0, None if low is None else -1, 0, tensors=tensors)
+        y = _bounded(y, high, False, share)
+    if not tensors or low is None or high is None:
+        return y
+    # Equal bounds do not share a gradient.
+    below = low if kinks.slope(torch.clamp, -1, 0, 0, tensors=True, along=1) else low.detach()
+    return torch.where(low == high, torch.where(x < low, below, torch.where(x > high, high, x)), y)
 
 
 @decomposes("div.Tensor_mode", "div.Scalar_mode")

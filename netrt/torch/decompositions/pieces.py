@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from netrt.torch.decompositions.table import aten, decomposes
+from netrt.torch.internals import statically_known_true
 
 
 @decomposes("unbind")

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
+
+from netrt.torch.internals import core_aten_decompositions, get_decompositions
 
 aten = torch.ops.aten
 

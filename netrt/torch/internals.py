@@ -1,0 +1,197 @@
+"""All that netrt uses of PyTorch beyond its public interface.
+
+Any release may change these, and some would then fail without a word. So `probes` tries each one
+before its first use. No other module may import or touch a private name of PyTorch's.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.autograd import Function
+from torch.nn.utils import parametrize
+
+from netrt.errors import Error
+
+
+def unsupported(reason: str) -> Error:
+    return Error(
+        f"netrt.torch does not work with PyTorch {torch.__version__}: {reason}. "
+        "docs/pytorch.md lists the versions that it is tested with"
+    )
+
+
+try:
+    from torch._decomp import core_aten_decompositions as core_aten_decompositions
+    from torch._decomp import get_decompositions as get_decompositions
+    from torch._dispatch.python import enable_python_dispatcher
+    from torch._dynamo.source import ConstantSource
+    from torch._subclasses import fake_tensor
+    from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+    from torch.fx.experimental import symbolic_shapes
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv as ShapeEnv
+    from torch.fx.experimental.symbolic_shapes import guard_scalar as guard_scalar
+    from torch.fx.experimental.symbolic_shapes import statically_known_true as statically_known_true
+    from torch.fx.traceback import preserve_node_meta, set_stack_trace
+    from torch.utils import _pytree
+
+    NEEDS_DATA = (
+        fake_tensor.DataDependentOutputException,
+        fake_tensor.DynamicOutputShapeException,
+        symbolic_shapes.GuardOnDataDependentSymNode,
+    )
+except (ImportError, AttributeError) as error:
+    raise unsupported(str(error)) from error
+
+pytree = _pytree
+FAKE_TENSOR_LOG = fake_tensor.__name__
+
+
+# Tracing
+
+
+@contextmanager
+def fake_tensors(rows: int) -> Iterator[tuple[Any, ShapeEnv]]:
+    """New tensors have no data. Gives a batch size, which is a symbol for two `rows` or more."""
+    shapes, batch = ShapeEnv(), rows
+    if rows > 1:
+        symbol = shapes.create_symbol(rows, ConstantSource("N"), symbolic_shapes.DimDynamic.DYNAMIC)
+        batch = shapes.create_symintnode(symbol, hint=rows)  # type: ignore[assignment]
+    mode = fake_tensor.FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True)
+    with enable_python_dispatcher(), preserve_node_meta(), mode:
+        yield batch, shapes
+
+
+def functional_graph(
+    function: Callable[..., Any], inputs: Sequence[Tensor], decompositions: Mapping[Any, Any]
+) -> fx.GraphModule:
+    """Its ATen operations on fake tensors, with no writes in place and no assertions."""
+    functional = dispatch_functionalize(function, FunctionalTensorMode())
+    module: fx.GraphModule = make_fx(functional, decompositions, tracing_mode="symbolic")(*inputs)
+    graph = module.graph
+    for assertion in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_async.msg):
+        graph.erase_node(assertion)
+    graph.eliminate_dead_code()
+    return module
+
+
+def label_next_nodes(label: str) -> None:
+    """It becomes their `meta["stack_trace"]`."""
+    set_stack_trace([label])
+
+
+def expression_of(size: Any) -> Any:
+    """A symbolic number in SymPy's terms."""
+    return size.node.expr
+
+
+def example_of(size: Any) -> Any:
+    """The value that a symbolic number had in the traced call. Asking adds no guard."""
+    return size.node.hint
+
+
+def guards_hold(shapes: ShapeEnv, symbol: Any, value: int) -> bool:
+    return all(guard.expr.subs(symbol, value) for guard in shapes.guards)
+
+
+# Tensors
+
+
+def is_fake(value: object) -> bool:
+    return isinstance(value, fake_tensor.FakeTensor)
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._base is not None
+
+
+def was_written(tensor: Tensor) -> bool:
+    return tensor._version > 0
+
+
+# Modules
+
+
+def tensor_tables(module: nn.Module) -> list[dict[str, Any]]:
+    """The dictionaries in which it keeps its own parameters and buffers."""
+    return [module._parameters, module._buffers]
+
+
+def forward_hooks(module: nn.Module | None) -> dict[int, Any]:
+    """Those before and after `forward`, by their handles' ids. For None, those of all modules."""
+    if module is None:
+        everywhere = nn.modules.module
+        return {**everywhere._global_forward_pre_hooks, **everywhere._global_forward_hooks}
+    return {**module._forward_pre_hooks, **module._forward_hooks}
+
+
+def has_backward_hooks(module: nn.Module | None) -> bool:
+    if module is None:
+        everywhere = nn.modules.module
+        return bool(everywhere._global_backward_pre_hooks or everywhere._global_backward_hooks)
+    return bool(module._backward_pre_hooks or module._backward_hooks)
+
+
+def caches_parametrizations() -> bool:
+    """Whether the caller is within `parametrize.cached()`."""
+    return bool(parametrize._cache_enabled)
+
+
+@contextmanager
+def separate_parametrization_cache() -> Iterator[Mapping[Any, Any]]:
+    """`parametrize.cached()` gets an empty cache for a while. This gives it."""
+    original, parametrize._cache = parametrize._cache, {}
+    try:
+        yield parametrize._cache
+    finally:
+        parametrize._cache = original
+
+
+# Autograd
+
+
+def is_under_func_transform() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def backward_retains_graph() -> bool:
+    return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+@contextmanager
+def intercepting_functions(call: Callable[..., Any]) -> Iterator[None]:
+    """In this thread, while gradients are on, `F.apply(...)` gives `call(F, ...)`.
+
+    PyTorch has no hook for this. `spike = Spike.apply` is bound long before, and from 2.14 on it
+    is native code. But each call asks the class for `_backward_cls`, turns gradients off, and asks
+    it for `forward`; and the metaclass can answer.
+    """
+    metaclass: Any = type(Function)
+    thread = threading.get_ident()
+    entered = None  # the Function whose `apply` has begun with gradients on
+
+    def forward(function: type[Function], /, *arguments: Any, **keywords: Any) -> Any:
+        takes_context = function.setup_context is Function.setup_context
+        with torch.enable_grad():
+            return call(function, *arguments[takes_context:], **keywords)
+
+    def look_up(function: type[Function], name: str) -> Any:
+        nonlocal entered
+        if threading.get_ident() == thread:
+            if name == "_backward_cls":
+                entered = function if torch.is_grad_enabled() else None
+            elif name == "forward" and function is entered and not torch.is_grad_enabled():
+                entered = None
+                return partial(forward, function)
+        return type.__getattribute__(function, name)
+
+    metaclass.__getattribute__ = look_up
+    try:
+        yield
+    finally:
+        del metaclass.__getattribute__
