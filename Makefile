@@ -23,6 +23,24 @@ test-gpu:
 	$(if $(GPU_PYTHON),,@$(NEED_GPU) && $(MAKE) .venv/testing-cuda$(CUDA))
 	$(or $(GPU_PYTHON),$(BIN)/python) -m pytest -q tests/gpu --hardware $(ARGS)
 
+# tests/torch on the oldest PyTorch that netrt allows, on that of `make test`, and on the newest.
+# Each gets an environment of several GB, so CI leaves this out.
+TORCH_VERSIONS ?= 2.6 2.13 newest
+.PHONY: test-torch
+test-torch: $(TORCH_VERSIONS:%=.venv/pytorch-%/ready)
+	$(if $(filter newest,$(TORCH_VERSIONS)),.venv/pytorch-newest/bin/pip install -q --upgrade torch)
+	@status=0; for version in $(TORCH_VERSIONS); do \
+		python=.venv/pytorch-$$version/bin/python; \
+		$$python -c 'import torch; print("PyTorch", torch.__version__)'; \
+		$$python -m pytest -q tests/torch $(ARGS) || status=1; \
+	done; exit $$status
+
+.venv/pytorch-%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q --no-compile -e '.[onnx,testing]' onnxruntime \
+		'torch$(if $(filter newest,$*),,==$*.*)'
+	touch $@
+
 lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
