@@ -17,6 +17,7 @@ from netrt.errors import Error
 from netrt.torch import internals
 from netrt.torch.internals import pytree
 from netrt.torch.places import current_place, is_the_users
+from netrt.torch.stacked import unstacked
 
 _WRITING = ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ipow__", "__imod__")
 _READS_DATA = ("__bool__", "__float__", "__int__", "__array__", "item", "numpy", "tolist")
@@ -76,7 +77,7 @@ class Watcher(TorchFunctionMode):
                 self._free[id(y)] = y
             return y
 
-        result = func(*args, **kwargs)
+        result = unstacked(func, args)(*args, **kwargs)
         if is_recorded and not is_borrowed:
             return result
         return pytree.tree_map_only(Tensor, noted, result)

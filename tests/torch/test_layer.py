@@ -222,6 +222,25 @@ def test_a_stock_layer_that_takes_one_step():
     assert torch.backends.mkldnn.enabled
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (nn.LSTM, {"proj_size": 2, "batch_first": True}),
+        (nn.GRU, {"bidirectional": True}),
+        (nn.RNN, {"nonlinearity": "relu", "bias": False}),
+    ],
+)
+def test_a_stock_layer_in_a_cell_drops_out_between_its_layers(kind, options):
+    def step(cell, x, h):
+        if cell.rnn.batch_first:
+            return cell.rnn(x + h)[0][..., :2]
+        return cell.rnn((x + h).transpose(0, 1))[0].transpose(0, 1)[..., :2]
+
+    layer = Recurrent(Step(step, rnn=kind(2, 3, 2, dropout=0.5, **options).double()))
+    for rows in (3, 1):
+        assert_like_eager(layer, normal(2, rows, 2, 2), normal(rows, 2, 2))
+
+
 def test_an_output_beside_a_state_that_is_not_given():
     def own(cell, x, h):
         h = cell.inner(x, h)
