@@ -45,7 +45,8 @@ def _trace_without_data() -> bool:
         y = x.detach().exp()
         seen.extend([internals.is_view(y[:, 0]), not internals.is_view(y)])
         y[:, 0].neg_()
-        return y if x.shape[0] < 5 else x
+        seen.append(not internals.statically_known_true(x.shape[0] == 3))
+        return y if x.shape[0] < 6 and internals.guard_scalar(x.shape[0] != 5) else x
 
     seen: list[bool] = []
     with internals.fake_tensors(3) as (batch, shapes):
@@ -58,8 +59,7 @@ def _trace_without_data() -> bool:
         and {aten.detach.default, aten.sin.default, aten.neg.default} <= nodes.keys()
         and nodes[aten.sin.default].meta["stack_trace"] == "here"
         and internals.example_of(batch) == 3
-        and internals.guards_hold(shapes, symbol, 4)
-        and not internals.guards_hold(shapes, symbol, 5)
+        and [internals.guards_hold(shapes, symbol, n) for n in (4, 5, 6)] == [True, False, False]
     )
 
 

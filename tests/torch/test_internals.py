@@ -32,6 +32,8 @@ def gone(*_):
         ("dispatch_functionalize", lambda function, mode: function, "trace without data"),
         ("set_stack_trace", lambda _: None, "trace without data"),
         ("guards_hold", lambda *_: True, "trace without data"),
+        ("guard_scalar", lambda _: True, "trace without data"),
+        ("statically_known_true", lambda _: True, "trace without data"),
         ("was_written", lambda _: False, "trace without data"),
         ("is_view", lambda _: False, "trace without data"),
         ("backward_retains_graph", lambda: False, "tell whether a graph is retained"),
