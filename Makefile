@@ -8,14 +8,20 @@ NEED_GPU = nvidia-smi -L || { echo "$@ needs an NVIDIA GPU and its driver" >&2; 
 GPU_PYTHON = $(firstword $(foreach python,$(PYTHON) $(BIN)/python, \
 	$(shell $(python) -c 'import cupy, hypothesis, llvmlite, netrt, pytest' 2>/dev/null && echo $(python))))
 
-.PHONY: demo test test-gpu lint bench bench-gpu clean
+.PHONY: demo test test-platforms test-gpu lint bench bench-gpu clean
 
 # `make demo TEXT=book.txt` trains on a file of your own.
 demo: .venv/runtime
 	$(BIN)/python examples/char_language_model.py $(if $(TEXT),"$(TEXT)")
 
 test: .venv/with-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto $(if $(NETRT_TEST_EFFORT),-o faulthandler_timeout=0)
+
+# Links for Apple Silicon, then tests on ARM Linux under qemu and on Windows under wine. It needs
+# x86-64 Linux and micromamba, and root to install an emulator that is missing.
+test-platforms: .venv/with-testing
+	$(BIN)/pytest -q tests/compiler -k apple
+	$(BIN)/python tools/platforms.py test
 
 # Uses PYTHON, or else .venv, as it is if it has CuPy and the extra `testing`, so needs no network.
 # Otherwise it installs them in .venv, for CUDA 12 or `CUDA=13`. Without a GPU it fails.

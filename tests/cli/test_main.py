@@ -31,7 +31,8 @@ def test_the_library_loads_no_click_and_help_no_compiler():
 
 
 def test_an_error_is_one_line_in_any_encoding(tmp_path):
-    done = python("-m", "netrt", "run", "é", cwd=tmp_path, env={"PYTHONIOENCODING": "cp866"})
+    environment = os.environ | {"PYTHONIOENCODING": "cp866"}
+    done = python("-m", "netrt", "run", "é", cwd=tmp_path, env=environment)
     assert done.returncode == 1
     assert done.stderr == "netrt: cannot read '\\xe9': there is no such file\n"
 

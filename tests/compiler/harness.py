@@ -1,5 +1,6 @@
 """Running one piece of array code through the compiler and through NumPy."""
 
+import math
 import os
 
 import numpy as np
@@ -17,7 +18,7 @@ AWKWARD = [1, 2, 3, 5, 7, 9, 13, 17, 33, 65]
 
 def examples(count):
     """How many random cases to try. NETRT_TEST_EFFORT=20 tries twenty times as many."""
-    return count * int(os.environ.get("NETRT_TEST_EFFORT", "1"))
+    return math.ceil(count * float(os.environ.get("NETRT_TEST_EFFORT", "1")))
 
 
 def seeded(count):

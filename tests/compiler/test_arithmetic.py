@@ -5,6 +5,8 @@ import pytest
 
 from tests.compiler.harness import assert_compiles_right, compile_function, interpreted
 
+pytestmark = pytest.mark.platforms
+
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int64, np.uint64]
 FLOATS = [np.float16, np.float32, np.float64]
 

@@ -28,9 +28,11 @@ def test_a_program_from_the_disk_gives_right_results_at_any_length(folder, monke
         lambda path: path.write_bytes(b""),
         lambda path: path.write_bytes(path.read_bytes()[:-1]),
         lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"),
-        lambda path: path.chmod(0o666),
+        pytest.param(lambda path: path.chmod(0o666), marks=pytest.mark.posix("permissions")),
         lambda path: (path.unlink(), path.mkdir()),
-        lambda path: (path.unlink(), os.mkfifo(path)),
+        pytest.param(
+            lambda path: (path.unlink(), os.mkfifo(path)), marks=pytest.mark.posix("named pipes")
+        ),
     ],
 )
 def test_a_damaged_or_exposed_file_is_made_again(folder, damage):
@@ -49,6 +51,7 @@ def test_a_file_under_another_name_is_not_used(folder):
     assert cache.cached("second", lambda: b"again") == b"again"
 
 
+@pytest.mark.posix("owners of files")
 def test_a_file_of_another_user_is_not_used(folder, monkeypatch):
     cache.cached("key", lambda: b"old")
     owner = os.geteuid()

@@ -16,6 +16,8 @@ from tests.compiler.harness import assert_compiles_right, normal, traced
 from tests.compiler.test_arithmetic import assert_exact
 from tests.compiler.test_targets import TARGETS, cell, inputs
 
+pytestmark = pytest.mark.platforms
+
 # The feature by which each is known.
 X86_LEVELS = {"sse2": "sse2", "sse4": "sse4.2", "avx": "avx", "avx2": "avx2", "avx512": "avx512f"}
 LEVELS = [x for x in X86_LEVELS if host().has(X86_LEVELS[x])] if host().is_x86 else ["neon"]

@@ -3,6 +3,8 @@ import pytest
 
 from tests.compiler.harness import compile_function
 
+pytestmark = pytest.mark.platforms
+
 WIDE = np.longdouble
 REFERENCES = {
     "exp": np.exp,

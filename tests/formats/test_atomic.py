@@ -56,6 +56,7 @@ def test_an_interruption_leaves_nothing_behind(old):
     assert (list(old.parent.iterdir()), old.read_bytes()) == ([old], b"old")
 
 
+@pytest.mark.posix("permissions")
 def test_permissions_are_the_old_ones_or_follow_the_umask(old):
     old.chmod(0o604)
     before = os.umask(0o027)
@@ -67,6 +68,7 @@ def test_permissions_are_the_old_ones_or_follow_the_umask(old):
     assert [path.stat().st_mode & 0o777 for path in (old, old.with_name("fresh"))] == [0o604, 0o640]
 
 
+@pytest.mark.posix("symbolic links")
 def test_a_link_stays_a_link(old):
     link = old.with_name("link")
     link.symlink_to(old)
@@ -75,6 +77,7 @@ def test_a_link_stays_a_link(old):
     assert old.read_bytes() == b"new"
 
 
+@pytest.mark.posix("named pipes")
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     pipe, received = tmp_path / "pipe", []
     os.mkfifo(pipe)
@@ -87,7 +90,8 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "said"), [(".", "it is a folder"), ("no/such", "No such file"), ("a\0", "null")]
+    ("name", "said"),
+    [(".", "it is a folder"), ("no/such", "(No such file|find|found)"), ("a\0", "null")],
 )
 def test_a_path_that_cannot_be_written(tmp_path, name, said):
     with pytest.raises(Error, match=f"cannot write .*{said}"):
@@ -135,6 +139,7 @@ save_both(10_000)
 """
 
 
+@pytest.mark.posix("resource limits")
 def test_a_full_disk_or_a_kill_leaves_the_previous_files_whole(tmp_path):
     command = [sys.executable, "-B", "-c", SAVES]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -6,11 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 DEADLINE = 120  # only a hang comes near it
 
 
 def launch(ranks, *arguments, **variables):
     """Run Python with these arguments on each rank. A variable that is None is unset."""
+    if os.name != "posix":
+        pytest.skip("needs POSIX: the launcher of MPICH")
     search = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     mpiexec = shutil.which("mpiexec", path=search)
     assert mpiexec, "these tests need the extra `mpi`"

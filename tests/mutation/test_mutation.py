@@ -10,6 +10,7 @@ from tests.mutation import doors, subjects, trial
 from tests.mutation.workers import SOUND, run_seeds
 
 
+@pytest.mark.posix("timers and mprotect")
 def test_a_mutant_gives_a_result_or_an_error():
     reports = list(run_seeds(range(300), compile_every=10))
     assert [report.seed for report in reports] == list(range(300))
@@ -20,6 +21,7 @@ def test_a_mutant_gives_a_result_or_an_error():
         assert any(f": {door.__name__}; " in report.case for report in reports)
 
 
+@pytest.mark.posix("timers and mprotect")
 def test_a_crash_is_pinned_to_its_seed_and_the_run_goes_on(tmp_path, monkeypatch):
     """The stand-in for compiled code reads one byte past a guarded block."""
     (tmp_path / "sitecustomize.py").write_text(
@@ -52,6 +54,7 @@ def test_a_disagreement_is_a_fault(compiled, message):
         trial.compare({"y": np.ones(2)}, compiled, extreme=False)
 
 
+@pytest.mark.posix("timers")
 def test_an_endless_while_is_told_from_a_hang():
     subject = subjects.control_flow()
     blobs = subject.weights | subject.inputs | {"end": np.int32([2**31 - 1])}

@@ -78,6 +78,7 @@ def run_after_fork():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.posix("fork")
 def test_it_works_after_a_fork():
     in_own_process(run_after_fork)
 
@@ -91,6 +92,7 @@ def fork_while_compiling():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.posix("fork")
 def test_a_fork_waits_for_a_thread_that_compiles():
     in_own_process(fork_while_compiling)
 
@@ -116,6 +118,7 @@ def fork_while_tracing():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.posix("fork")
 def test_a_child_does_not_wait_for_a_thread_that_was_tracing():
     in_own_process(fork_while_tracing)
 
@@ -143,7 +146,7 @@ def interrupt(batch):
     workspace.feed("x", np.zeros((2, int(batch), 1), np.float32)), net.run()
     expected = workspace.fetch("all")
     workspace.feed("x", np.zeros((2_000_000, int(batch), 1), np.float32))
-    threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         net.run()
     workspace.feed("x", np.zeros((2, int(batch), 1), np.float32)), net.run()
@@ -161,5 +164,4 @@ def test_the_callers_floating_point_mode_is_restored():
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -150,7 +150,7 @@ GROUPS = {
 
 
 # With more effort, every group is compiled, and in float32 too.
-THOROUGH = int(os.environ.get("NETRT_TEST_EFFORT", "1")) > 1
+THOROUGH = float(os.environ.get("NETRT_TEST_EFFORT", "1")) > 1
 COMPILED = list(GROUPS) if THOROUGH else ["choices", "pieces"]
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -49,8 +50,8 @@ _folder = functools.cache(_Folder)
 
 
 def _compiled(source, *options):
-    if shutil.which("g++") is None:
-        pytest.skip("emulating CUDA takes g++")
+    if os.name != "posix" or shutil.which("g++") is None:
+        pytest.skip("emulating CUDA takes g++ and the ucontext of POSIX")
     with tempfile.NamedTemporaryFile(dir=_folder().path, suffix=".so", delete=False) as library:
         command = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-o", library.name]
         done = subprocess.run(
