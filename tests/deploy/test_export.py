@@ -130,6 +130,7 @@ def test_names_stay_text(file, tmp_path):
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "model.onnx", "pair/predict_net.pb"])
+@pytest.mark.slow_if_emulated
 def test_equal_programs_write_equal_bytes(file, tmp_path):
     script = "import sys; from tests.deploy.models import tagger; tagger().export(sys.argv[1])"
     for seed in "12":

@@ -305,6 +305,7 @@ def test_a_long_sequence_that_cannot_stream_runs_whole(tmp_path, small_chunks):
         assert_same(predictor.run(made.inputs), made.expected())
 
 
+@pytest.mark.slow_if_emulated
 def test_memory_does_not_grow_with_blobs_that_are_not_asked_for(tmp_path):
     model = ModelHelper()
     below, _ = lstm(model, name="below", sizes=(3, 64))

@@ -65,6 +65,7 @@ def test_inputs_are_in_the_callers_order(inputs):
     assert net.external_inputs == inputs
 
 
+@pytest.mark.slow_if_emulated
 def test_equal_programs_write_equal_bytes(request):
     program = """
 from tests.models.test_extract import ExtractPredictorNet, training_net

@@ -40,6 +40,7 @@ def in_own_process(scenario, *arguments, **environment):
 
 
 @pytest.mark.parametrize("size", SIZES)
+@pytest.mark.slow_if_emulated
 def test_runs_repeat_exactly_even_from_several_python_threads(size):
     with ThreadPoolExecutor(4) as pool:
         results = [

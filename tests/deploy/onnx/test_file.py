@@ -69,6 +69,7 @@ def test_any_text_is_a_name_and_generated_ones_give_way():
     file.check()
 
 
+@pytest.mark.slow_if_emulated
 def test_equal_models_give_equal_bytes_in_any_process():
     code = (
         "from tests.deploy.onnx.test_cells import cell_table, exported;"
