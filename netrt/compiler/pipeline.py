@@ -5,15 +5,15 @@ import logging
 from collections.abc import Callable
 
 from netrt.compiler.cache import cached
-from netrt.compiler.ir import Graph, fingerprint
 from netrt.compiler.passes import PASSES, Pass
-from netrt.compiler.passes.additions import fold_additions
+from netrt.compiler.passes.epilogues import fold_additions
 from netrt.compiler.passes.slices import slice_first
-from netrt.compiler.printer import format_graph
 from netrt.compiler.schedule.fusion import schedule
 from netrt.compiler.schedule.kernels import Schedule
-from netrt.compiler.tracing.trace import Signature
-from netrt.compiler.verifier import verify
+from netrt.ir.graph import Graph, fingerprint
+from netrt.ir.printer import format_graph
+from netrt.ir.tracing.trace import Signature
+from netrt.ir.verifier import verify
 
 __all__: list[str] = []
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from netrt.devices.arrays import Shape
 from netrt.devices.memory import check_allocation
-from netrt.devices.sweeps import Sweeps, positions_in
+from netrt.devices.windows import Sweeps, positions_in
 
 
 class EagerSliding:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.compiler import build
-from netrt.compiler.tracing.symbolic import Assumptions
-from netrt.compiler.tracing.traced import Traced
-from netrt.compiler.tracing.tracer import Tracer
 from netrt.devices.device import HOST, device_of
 from netrt.errors import Error
 from netrt.formats.tensors import data_type_of, dtype_of
 from netrt.formats.wire import decode
+from netrt.ir import build
+from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.traced import Traced
+from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.definition import free_blobs
 from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.random import RandomKey

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from netrt.compiler.tracing.trace import NewInput
 from netrt.devices.device import HOST, Device, device_of
 from netrt.errors import Error
+from netrt.ir.tracing.trace import NewInput
 from netrt.operators.definition import free_blobs
 from netrt.operators.pytree import flatten, unflatten
 from netrt.runtime.blobs import device_of_blob

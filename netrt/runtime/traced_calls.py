@@ -2,10 +2,10 @@
 
 from typing import cast
 
-from netrt.compiler.tracing.traced import Traced, Untraceable
-from netrt.compiler.tracing.tracer import Tracer
 from netrt.devices import Arrays
 from netrt.errors import Error
+from netrt.ir.tracing.traced import Traced, Untraceable
+from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.pytree import PyTree
 from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call

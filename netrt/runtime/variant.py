@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from netrt.compiler.extents import evaluate
-from netrt.compiler.ir import Graph, walk
 from netrt.compiler.schedule.layout import Binding, picker
-from netrt.compiler.tracing.trace import Axis, NewInput, Signature, trace
-from netrt.compiler.tracing.traced import Traced
-from netrt.compiler.tracing.tracer import Tracer
 from netrt.devices.device import HOST, Device, device_of, moved
 from netrt.devices.memory import check_shape
 from netrt.errors import Error
+from netrt.ir.dims import evaluate
+from netrt.ir.graph import Graph, walk
+from netrt.ir.tracing.trace import Axis, NewInput, Signature, trace
+from netrt.ir.tracing.traced import Traced
+from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.pytree import PyTree, emptied, flatten, is_array, layout_of
 from netrt.operators.random import RandomKey
 from netrt.runtime import profiling

@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, settings
 from netrt.compiler.cpu.backend import compile_graph
 from netrt.compiler.cpu.executable import Instance
 from netrt.compiler.cpu.target import host
-from netrt.compiler.tracing.trace import trace
 from netrt.devices.device import HOST
+from netrt.ir.tracing.trace import trace
 
 # 1, primes, and just over the width of a vector or a panel.
 AWKWARD = [1, 2, 3, 5, 7, 9, 13, 17, 33, 65]

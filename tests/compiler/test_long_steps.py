@@ -8,11 +8,11 @@ import netrt
 from netrt.compiler.cpu.target import host
 from netrt.compiler.cpu.tiling import tile_products
 from netrt.compiler.passes import PASSES
-from netrt.compiler.passes.additions import fold_additions
+from netrt.compiler.passes.epilogues import fold_additions
 from netrt.compiler.passes.slices import slice_first
 from netrt.compiler.schedule.fusion import schedule
-from netrt.compiler.verifier import verify
 from netrt.devices.arrays import Step
+from netrt.ir.verifier import verify
 from tests.compiler.harness import normal, traced
 
 LENGTH = sys.getrecursionlimit() // 2

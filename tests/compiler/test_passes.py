@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from netrt.compiler import build
-from netrt.compiler.extents import divide, surely_at_least, symbol
-from netrt.compiler.ir import fingerprint, walk
 from netrt.compiler.passes import PASSES
-from netrt.compiler.printer import format_graph
-from netrt.compiler.verifier import InvalidGraph, verify
 from netrt.devices.arrays import Step
+from netrt.ir import build
+from netrt.ir.dims import divide, surely_at_least, symbol
+from netrt.ir.graph import fingerprint, walk
+from netrt.ir.printer import format_graph
+from netrt.ir.verifier import InvalidGraph, verify
 from tests.compiler.harness import assert_compiles_right, normal, traced
 
 X, H, W = normal(5, 3, 4), normal(3, 4), normal(4, 4)

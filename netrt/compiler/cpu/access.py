@@ -13,11 +13,11 @@ import numpy as np
 from netrt.compiler.cpu.arithmetic import cast
 from netrt.compiler.cpu.assembly import BYTE, I32, I64, POINTER, Function, Module, Type, Value
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.extents import Extent, Polynomial, symbols_of, terms_of
-from netrt.compiler.ir import DType
 from netrt.compiler.schedule.kernels import Kernel, Primitive
 from netrt.compiler.schedule.memory import MemoryPlan
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir.dims import Extent, Polynomial, symbols_of, terms_of
+from netrt.ir.graph import DType
 
 __all__: list[str] = []
 

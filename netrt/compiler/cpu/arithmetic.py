@@ -7,7 +7,7 @@ import numpy as np
 
 from netrt.compiler.cpu import vector_math
 from netrt.compiler.cpu.assembly import Value
-from netrt.compiler.ir import DType
+from netrt.ir.graph import DType
 
 __all__: list[str] = []
 

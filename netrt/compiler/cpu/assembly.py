@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netrt.compiler.ir import DType
+from netrt.ir.graph import DType
 
 __all__: list[str] = []
 

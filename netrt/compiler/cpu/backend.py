@@ -9,12 +9,12 @@ from netrt.compiler.cpu.program import Program
 from netrt.compiler.cpu.splitting import split_loops
 from netrt.compiler.cpu.target import Target
 from netrt.compiler.cpu.tiling import tile_products
-from netrt.compiler.ir import Graph
 from netrt.compiler.pipeline import log_stage, stored, to_kernels
 from netrt.compiler.schedule.kernels import format_schedule, views_in
 from netrt.compiler.schedule.layout import Layout, to_bytes
 from netrt.compiler.schedule.memory import plan_memory
-from netrt.compiler.tracing.trace import Signature
+from netrt.ir.graph import Graph
+from netrt.ir.tracing.trace import Signature
 
 __all__: list[str] = []
 

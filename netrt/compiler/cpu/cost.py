@@ -3,8 +3,8 @@
 import math
 
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.extents import Extent, Polynomial, product
 from netrt.compiler.schedule.kernels import Fused, Kernel
+from netrt.ir.dims import Extent, Polynomial, product
 
 __all__: list[str] = []
 

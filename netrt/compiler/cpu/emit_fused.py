@@ -6,12 +6,12 @@ from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
 from netrt.compiler.cpu.arithmetic import cast, compute
 from netrt.compiler.cpu.assembly import Type, Value, Variable
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.extents import Extent, Polynomial, product, surely_at_least
-from netrt.compiler.ir import REDUCTIONS
-from netrt.compiler.passes.simplify import reduction_start
 from netrt.compiler.schedule.axes import Axis, merged_axes
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
+from netrt.ir.dims import Extent, Polynomial, product, surely_at_least
+from netrt.ir.graph import REDUCTIONS
+from netrt.ir.simplify import reduction_start
 
 __all__: list[str] = []
 

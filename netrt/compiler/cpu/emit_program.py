@@ -16,13 +16,11 @@ from netrt.compiler.cpu.assembly import (
     Variable,
 )
 from netrt.compiler.cpu.emit_fused import emit_fused
-from netrt.compiler.cpu.emit_product import emit_pack, emit_product
+from netrt.compiler.cpu.emit_matmul import emit_pack, emit_product
 from netrt.compiler.cpu.emit_rows import emit_scatter_add, emit_take
 from netrt.compiler.cpu.program import ENTRY
 from netrt.compiler.cpu.splitting import part_symbols
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.extents import Extent, total
-from netrt.compiler.ir import Loop
 from netrt.compiler.schedule.kernels import (
     Fused,
     Kernel,
@@ -38,6 +36,8 @@ from netrt.compiler.schedule.kernels import (
 from netrt.compiler.schedule.layout import STALE_BITS
 from netrt.compiler.schedule.lowering import parity
 from netrt.compiler.schedule.memory import MemoryPlan
+from netrt.ir.dims import Extent, total
+from netrt.ir.graph import Loop
 
 __all__: list[str] = []
 

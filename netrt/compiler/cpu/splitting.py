@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-from netrt.compiler import extents
 from netrt.compiler.cpu import cost
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.extents import Extent, symbol
-from netrt.compiler.ir import Loop
 from netrt.compiler.schedule.kernels import (
     Kernel,
     Repeat,
@@ -18,6 +15,9 @@ from netrt.compiler.schedule.kernels import (
 )
 from netrt.compiler.schedule.rows import Rows, find_rows, narrowed
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir import dims as extents
+from netrt.ir.dims import Extent, symbol
+from netrt.ir.graph import Loop
 
 __all__: list[str] = []
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from netrt.compiler.ir import DType
 from netrt.devices.cores import thread_count
 from netrt.errors import Error
+from netrt.ir.graph import DType
 
 __all__: list[str] = []
 

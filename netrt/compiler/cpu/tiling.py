@@ -8,8 +8,8 @@ multiplies by it.
 import math
 
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.extents import Extent, Polynomial
-from netrt.compiler.ir import (
+from netrt.ir.dims import Extent, Polynomial
+from netrt.ir.graph import (
     DType,
     Graph,
     Node,

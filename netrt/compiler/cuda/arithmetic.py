@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from netrt.compiler.ir import COMPARISONS, DType
+from netrt.ir.graph import COMPARISONS, DType
 
 __all__: list[str] = []
 

@@ -9,12 +9,12 @@ from netrt.compiler.cuda.planning import format_plan, plan_launches, views_of
 from netrt.compiler.cuda.program import Program
 from netrt.compiler.cuda.target import Target
 from netrt.compiler.cuda.tiling import tile_products
-from netrt.compiler.ir import Graph
 from netrt.compiler.pipeline import log_stage, stored, to_kernels
 from netrt.compiler.schedule.layout import Layout, to_bytes
 from netrt.compiler.schedule.memory import plan_memory
-from netrt.compiler.tracing.trace import Signature
 from netrt.devices.device import Device
+from netrt.ir.graph import Graph
+from netrt.ir.tracing.trace import Signature
 
 __all__: list[str] = []
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from netrt.compiler import extents
 from netrt.compiler.cuda.launch import ROW, Launch, Resident
 from netrt.compiler.cuda.spreading import without_ones
 from netrt.compiler.cuda.target import THREADS, Target, pieces, typical
 from netrt.compiler.cuda.tiling import QUAD, tiling
-from netrt.compiler.extents import Extent, divide, symbol
-from netrt.compiler.ir import Loop
 from netrt.compiler.schedule.kernels import Fused, Kernel, Primitive, with_views
 from netrt.compiler.schedule.rows import Rows, narrowed
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir import dims as extents
+from netrt.ir.dims import Extent, divide, symbol
+from netrt.ir.graph import Loop
 
 __all__: list[str] = []
 

@@ -6,12 +6,12 @@ from netrt.compiler.cuda.arithmetic import compute, literal, register_type
 from netrt.compiler.cuda.spreading import PART, Spread, spread
 from netrt.compiler.cuda.target import THREADS
 from netrt.compiler.cuda.writer import Writer, index_type
-from netrt.compiler.extents import symbol
-from netrt.compiler.ir import REDUCTIONS
-from netrt.compiler.passes.simplify import reduction_start
 from netrt.compiler.schedule.axes import Axis
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
+from netrt.ir.dims import symbol
+from netrt.ir.graph import REDUCTIONS
+from netrt.ir.simplify import reduction_start
 
 __all__: list[str] = []
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from netrt.compiler.cuda.arithmetic import memory_type
 from netrt.compiler.cuda.emit_fused import emit_fused
-from netrt.compiler.cuda.emit_product import Product, emit_pack
+from netrt.compiler.cuda.emit_matmul import Product, emit_pack
 from netrt.compiler.cuda.emit_rows import emit_scatter_add, emit_take
 from netrt.compiler.cuda.launch import ROW, Launch
 from netrt.compiler.cuda.planning import Plan, Replay, Work, depends
@@ -14,11 +14,11 @@ from netrt.compiler.cuda.program import Command, Function, Launches, LibraryProd
 from netrt.compiler.cuda.spreading import PART
 from netrt.compiler.cuda.target import Target
 from netrt.compiler.cuda.writer import Writer
-from netrt.compiler.ir import Loop
 from netrt.compiler.schedule.kernels import Fused, Kernel, Schedule, describe, loops_in
 from netrt.compiler.schedule.layout import Layout, located
 from netrt.compiler.schedule.lowering import parity
 from netrt.compiler.schedule.memory import MemoryPlan
+from netrt.ir.graph import Loop
 
 __all__: list[str] = []
 

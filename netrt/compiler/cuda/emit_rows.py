@@ -3,8 +3,8 @@
 from netrt.compiler.cuda.arithmetic import compute, literal
 from netrt.compiler.cuda.target import THREADS, WARP
 from netrt.compiler.cuda.writer import Writer, index_type
-from netrt.compiler.extents import product
 from netrt.compiler.schedule.kernels import Primitive
+from netrt.ir.dims import product
 
 __all__: list[str] = []
 

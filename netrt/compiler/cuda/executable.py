@@ -8,9 +8,9 @@ import numpy as np
 
 from netrt.compiler.cuda.program import Command, Launches, LibraryProduct, Program, Steps
 from netrt.compiler.cuda.target import THREADS
-from netrt.compiler.extents import evaluate
 from netrt.compiler.schedule.layout import STALE_BITS, Binding, Placed, picker, placed
 from netrt.devices.device import Device, moved
+from netrt.ir.dims import evaluate
 
 __all__: list[str] = []
 

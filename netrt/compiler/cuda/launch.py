@@ -6,9 +6,9 @@ from typing import NamedTuple
 from netrt.compiler.cuda.spreading import spread
 from netrt.compiler.cuda.target import THREADS, WARP, Target, pieces, typical
 from netrt.compiler.cuda.tiling import tiling
-from netrt.compiler.extents import Extent, Polynomial, product
-from netrt.compiler.ir import Loop
 from netrt.compiler.schedule.kernels import Fused, Kernel, Repeat, describe
+from netrt.ir.dims import Extent, Polynomial, product
+from netrt.ir.graph import Loop
 
 __all__: list[str] = []
 

@@ -15,7 +15,6 @@ from netrt.compiler.cuda.launch import Launch
 from netrt.compiler.cuda.spreading import count_parts, in_two_stages
 from netrt.compiler.cuda.stripes import striped_launches
 from netrt.compiler.cuda.target import Target
-from netrt.compiler.ir import Loop
 from netrt.compiler.schedule.kernels import (
     Fused,
     Kernel,
@@ -29,6 +28,7 @@ from netrt.compiler.schedule.kernels import (
 )
 from netrt.compiler.schedule.rows import Rows, find_rows, follow_rows
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir.graph import Loop
 
 __all__: list[str] = []
 

@@ -8,8 +8,8 @@ was captured in a graph is right in any later call, for any arrays and any numbe
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from netrt.compiler.extents import Extent
 from netrt.compiler.schedule.layout import Layout, Located, from_bytes
+from netrt.ir.dims import Extent
 
 __all__: list[str] = []
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from netrt.compiler.cuda.target import THREADS, WARP, Target, pieces, typical
-from netrt.compiler.extents import Extent, product, symbol
-from netrt.compiler.ir import REDUCTIONS
 from netrt.compiler.schedule.axes import Axis, merged_axes
 from netrt.compiler.schedule.kernels import Fused, Instruction, with_views
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir.dims import Extent, product, symbol
+from netrt.ir.graph import REDUCTIONS
 
 __all__: list[str] = []
 

@@ -12,10 +12,10 @@ from netrt.compiler.cuda.launch import Launch, Stripes
 from netrt.compiler.cuda.spreading import PART
 from netrt.compiler.cuda.target import Target
 from netrt.compiler.cuda.tiling import PANEL
-from netrt.compiler.extents import Extent, divide, symbol
 from netrt.compiler.schedule.kernels import Fused, Kernel, Primitive, with_views
 from netrt.compiler.schedule.rows import Rows, follow_rows
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir.dims import Extent, divide, symbol
 
 __all__: list[str] = []
 

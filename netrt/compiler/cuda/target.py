@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from netrt.compiler.extents import Extent, evaluate, symbols_of
+from netrt.ir.dims import Extent, evaluate, symbols_of
 
 __all__: list[str] = []
 

@@ -8,10 +8,10 @@ import math
 from typing import NamedTuple
 
 from netrt.compiler.cuda.target import THREADS, WARP, pieces, typical
-from netrt.compiler.extents import Polynomial, product
-from netrt.compiler.ir import Graph, Node, rewrite
-from netrt.compiler.passes.products import is_given
+from netrt.compiler.passes.matmuls import is_given
 from netrt.compiler.schedule.kernels import Primitive
+from netrt.ir.dims import Polynomial, product
+from netrt.ir.graph import Graph, Node, rewrite
 
 __all__: list[str] = []
 

@@ -8,8 +8,8 @@ import numpy as np
 from netrt.compiler.cuda import arithmetic
 from netrt.compiler.cuda.launch import Launch
 from netrt.compiler.cuda.target import pieces
-from netrt.compiler.extents import Extent, Polynomial, product, symbols_of
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir.dims import Extent, Polynomial, product, symbols_of
 
 __all__: list[str] = []
 

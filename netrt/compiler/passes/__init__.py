@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from netrt.compiler.ir import Graph
 from netrt.compiler.passes.fission import cut_loops
 from netrt.compiler.passes.loops import (
     hoist_products,
@@ -12,9 +11,10 @@ from netrt.compiler.passes.loops import (
     sink_sums,
     split_products,
 )
-from netrt.compiler.passes.products import expand_thin_products, merge_products
-from netrt.compiler.passes.simplify import simplify
+from netrt.compiler.passes.matmuls import expand_thin_products, merge_products
 from netrt.compiler.passes.stacks import share_stacks
+from netrt.ir.graph import Graph
+from netrt.ir.simplify import simplify
 
 __all__: list[str] = []
 

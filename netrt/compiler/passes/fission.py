@@ -6,10 +6,10 @@ is a sequence, whose products can be done for all steps at once.
 
 import dataclasses
 
-from netrt.compiler import build
-from netrt.compiler.ir import LOOP_RESULTS, Graph, Node, replace, walk
 from netrt.compiler.passes.loops import is_weight_product
-from netrt.compiler.passes.simplify import simplify
+from netrt.ir import build
+from netrt.ir.graph import LOOP_RESULTS, Graph, Node, replace, walk
+from netrt.ir.simplify import simplify
 
 __all__: list[str] = []
 

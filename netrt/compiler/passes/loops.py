@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Mapping
 
-from netrt.compiler import build, extents
-from netrt.compiler.extents import surely_at_least
-from netrt.compiler.ir import (
+from netrt.compiler.passes.slices import is_column_block
+from netrt.ir import build
+from netrt.ir import dims as extents
+from netrt.ir.dims import surely_at_least
+from netrt.ir.graph import (
     ELEMENTWISE,
     REDUCTIONS,
     Graph,
@@ -17,8 +19,7 @@ from netrt.compiler.ir import (
     walk,
     without_reshapes,
 )
-from netrt.compiler.passes.simplify import simplified, simplify
-from netrt.compiler.passes.slices import is_column_block
+from netrt.ir.simplify import simplified, simplify
 
 __all__: list[str] = []
 

@@ -2,10 +2,10 @@
 
 import functools
 
-from netrt.compiler import build
-from netrt.compiler.extents import Extent, surely_at_least, total
-from netrt.compiler.ir import ELEMENTWISE, Graph, Node, replace, users, walk
-from netrt.compiler.passes.simplify import simplify
+from netrt.ir import build
+from netrt.ir.dims import Extent, surely_at_least, total
+from netrt.ir.graph import ELEMENTWISE, Graph, Node, replace, users, walk
+from netrt.ir.simplify import simplify
 
 __all__: list[str] = []
 

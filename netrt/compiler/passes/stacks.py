@@ -1,9 +1,9 @@
 """Keeping each value of a step only once."""
 
-from netrt.compiler import build
-from netrt.compiler.extents import Extent
-from netrt.compiler.ir import Graph, Loop, Node, replace, walk, without_reshapes
-from netrt.compiler.passes.simplify import simplify
+from netrt.ir import build
+from netrt.ir.dims import Extent
+from netrt.ir.graph import Graph, Loop, Node, replace, walk, without_reshapes
+from netrt.ir.simplify import simplify
 
 __all__: list[str] = []
 

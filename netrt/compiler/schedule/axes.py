@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from netrt.compiler.extents import Extent
-from netrt.compiler.ir import REDUCTIONS
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
+from netrt.ir.dims import Extent
+from netrt.ir.graph import REDUCTIONS
 
 __all__: list[str] = []
 

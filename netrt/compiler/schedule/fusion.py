@@ -6,8 +6,6 @@ needs only the same element may share its level, and then its kernel. Nothing is
 
 from dataclasses import dataclass, field
 
-from netrt.compiler.extents import Extents, symbol
-from netrt.compiler.ir import ELEMENTWISE, REDUCTIONS, Graph, walk
 from netrt.compiler.schedule.kernels import (
     Fused,
     Instruction,
@@ -19,6 +17,8 @@ from netrt.compiler.schedule.kernels import (
 )
 from netrt.compiler.schedule.lowering import Lowering, Place, Task, parity
 from netrt.compiler.schedule.views import View, common_refinement
+from netrt.ir.dims import Extents, symbol
+from netrt.ir.graph import ELEMENTWISE, REDUCTIONS, Graph, walk
 
 __all__: list[str] = []
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from netrt.compiler.extents import Extent, Extents, Polynomial
-from netrt.compiler.ir import DType, Loop
 from netrt.compiler.schedule.views import View
+from netrt.ir.dims import Extent, Extents, Polynomial
+from netrt.ir.graph import DType, Loop
 
 __all__: list[str] = []
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.compiler.extents import Extent, Extents, Polynomial, evaluate
-from netrt.compiler.ir import DType
 from netrt.compiler.schedule.kernels import Repeat, Schedule
 from netrt.compiler.schedule.lowering import parity
 from netrt.compiler.schedule.memory import FIXED_BLOCKS, MemoryPlan
 from netrt.compiler.schedule.views import View
-from netrt.compiler.tracing.trace import Signature
+from netrt.ir.dims import Extent, Extents, Polynomial, evaluate
+from netrt.ir.graph import DType
+from netrt.ir.tracing.trace import Signature
 
 __all__: list[str] = []
 

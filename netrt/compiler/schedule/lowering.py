@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from netrt.compiler import build
-from netrt.compiler.extents import Extent, Polynomial, symbol
-from netrt.compiler.ir import ELEMENTWISE, LOOP_RESULTS, REDUCTIONS, VIEWS, Loop, Node, walk
-from netrt.compiler.passes.products import is_given
+from netrt.compiler.passes.matmuls import is_given
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir import build
+from netrt.ir.dims import Extent, Polynomial, symbol
+from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, REDUCTIONS, VIEWS, Loop, Node, walk
 
 __all__: list[str] = []
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from netrt.compiler.extents import (
+from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir.dims import (
     Extent,
     Polynomial,
     divide,
@@ -14,7 +15,6 @@ from netrt.compiler.extents import (
     terms_of,
     total,
 )
-from netrt.compiler.schedule.views import Buffer, View
 
 __all__: list[str] = []
 

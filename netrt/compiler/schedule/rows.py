@@ -8,10 +8,10 @@ its own.
 from dataclasses import replace
 from typing import NamedTuple
 
-from netrt.compiler import extents
-from netrt.compiler.extents import Extent, Extents, divide, surely_at_least
 from netrt.compiler.schedule.kernels import Fused, Kernel, with_views
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir import dims as extents
+from netrt.ir.dims import Extent, Extents, divide, surely_at_least
 
 __all__: list[str] = []
 

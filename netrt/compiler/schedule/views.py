@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from netrt.compiler.extents import Extent, Extents, divide, product, total
-from netrt.compiler.ir import DType
+from netrt.ir.dims import Extent, Extents, divide, product, total
+from netrt.ir.graph import DType
 
 __all__: list[str] = []
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from netrt.compiler.ir import DType
 from netrt.deploy.onnx.values import INT64, Builder, Value
 from netrt.devices.device import HOST
+from netrt.ir.graph import DType
 
 # For each element-wise primitive: ONNX's operator, if there is one, and NumPy's for constants.
 _ELEMENTWISE: dict[str, tuple[str | None, Callable[..., Any]]] = {

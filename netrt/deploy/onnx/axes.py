@@ -17,15 +17,15 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from netrt.compiler import extents
-from netrt.compiler.extents import SMALLEST_SYMBOL, Extent, Polynomial, evaluate, symbol, symbols_of
-from netrt.compiler.ir import Graph, fingerprint, walk
-from netrt.compiler.passes.simplify import simplify
-from netrt.compiler.tracing.symbolic import Assumptions
 from netrt.deploy.model import TensorType
 from netrt.deploy.onnx.passes import optimized, with_extents
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel, needs_values
 from netrt.errors import Error
+from netrt.ir import dims as extents
+from netrt.ir.dims import SMALLEST_SYMBOL, Extent, Polynomial, evaluate, symbol, symbols_of
+from netrt.ir.graph import Graph, fingerprint, walk
+from netrt.ir.simplify import simplify
+from netrt.ir.tracing.guards import Assumptions
 
 Point = dict[str, int]  # a value for each symbol
 

@@ -5,13 +5,14 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from netrt.compiler import build, extents
-from netrt.compiler.extents import SMALLEST_SYMBOL, Extent, Polynomial, symbol, symbols_of
-from netrt.compiler.ir import REDUCTIONS, Graph, Loop, Node, replace, rewrite, walk
 from netrt.compiler.passes.fission import cut_loops
 from netrt.compiler.passes.loops import hoist_products, shorten_histories, sink_products
-from netrt.compiler.passes.simplify import simplified, simplify, uniform_value
-from netrt.compiler.verifier import verify
+from netrt.ir import build
+from netrt.ir import dims as extents
+from netrt.ir.dims import SMALLEST_SYMBOL, Extent, Polynomial, symbol, symbols_of
+from netrt.ir.graph import REDUCTIONS, Graph, Loop, Node, replace, rewrite, walk
+from netrt.ir.simplify import simplified, simplify, uniform_value
+from netrt.ir.verifier import verify
 
 
 def optimized(graph: Graph) -> Graph:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from netrt.compiler.extents import Extents
-from netrt.compiler.ir import Loop, Node
 from netrt.deploy.onnx import arithmetic
 from netrt.deploy.onnx.values import INT64, Body, Builder, Port, Value
+from netrt.ir.dims import Extents
+from netrt.ir.graph import Loop, Node
 
 
 class Scan:

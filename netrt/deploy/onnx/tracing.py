@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.compiler import build
-from netrt.compiler.extents import Extent, Extents, substitute
-from netrt.compiler.ir import Graph, Node, walk
-from netrt.compiler.tracing.cases import in_every_case
-from netrt.compiler.tracing.symbolic import Assumptions
-from netrt.compiler.tracing.traced import Traced, Untraceable
-from netrt.compiler.tracing.tracer import Tracer
 from netrt.deploy.model import Model, TensorType
 from netrt.devices.arrays import Shape, Step
 from netrt.devices.device import HOST
-from netrt.devices.sweeps import Sweep, Sweeps, positions_in
+from netrt.devices.windows import Sweep, Sweeps, positions_in
 from netrt.errors import Error, did_you_mean
+from netrt.ir import build
+from netrt.ir.dims import Extent, Extents, substitute
+from netrt.ir.graph import Graph, Node, walk
+from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.paths import in_every_case
+from netrt.ir.tracing.traced import Traced, Untraceable
+from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.pytree import flatten
 from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call, prepare

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.compiler import build
-from netrt.compiler.extents import Extent, Extents, Polynomial
-from netrt.compiler.ir import ELEMENTWISE, LOOP_RESULTS, Graph, Loop, Node, users
 from netrt.deploy.onnx import arithmetic
 from netrt.deploy.onnx.arithmetic import from_ordered, ordered, widened
 from netrt.deploy.onnx.scan import Scan
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel
 from netrt.deploy.onnx.values import INT64, Builder, Port, Value
+from netrt.ir import build
+from netrt.ir.dims import Extent, Extents, Polynomial
+from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, Graph, Loop, Node, users
 
 _SLIDING = {
     "convolve": "Conv",

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from netrt.compiler.extents import Extent, Extents, Polynomial, symbol
-from netrt.compiler.ir import DType, Loop, depth
+from netrt.ir.dims import Extent, Extents, Polynomial, symbol
+from netrt.ir.graph import DType, Loop, depth
 
 INT64 = np.dtype(np.int64)
 _SMALL_BYTES = 256  # equal constants up to this size are stored once

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from netrt.compiler import build
-from netrt.compiler.extents import SMALLEST_SYMBOL
-from netrt.compiler.ir import Node
-from netrt.compiler.tracing.cases import in_every_case
-from netrt.compiler.tracing.trace import NewInput, Signature, trace
-from netrt.compiler.tracing.traced import Traced
-from netrt.compiler.tracing.tracer import Tracer
 from netrt.deploy.model import TensorType
 from netrt.devices.arrays import Step
 from netrt.errors import Error
 from netrt.graph import rewrite
+from netrt.ir import build
+from netrt.ir.dims import SMALLEST_SYMBOL
+from netrt.ir.graph import Node
+from netrt.ir.tracing.paths import in_every_case
+from netrt.ir.tracing.trace import NewInput, Signature, trace
+from netrt.ir.tracing.traced import Traced
+from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.pytree import is_array
 from netrt.operators.random import RandomKey
 from netrt.proto import DeviceOption, NetDef

@@ -7,10 +7,10 @@ another, and nothing may depend on a step's number but its comparison with the r
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
-from netrt.compiler import extents
-from netrt.compiler.extents import Extent, Extents, Polynomial
-from netrt.compiler.ir import LOOP_RESULTS, VIEWS, Graph, Node, users, walk
 from netrt.deploy.streaming.stream import CannotStream
+from netrt.ir import dims as extents
+from netrt.ir.dims import Extent, Extents, Polynomial
+from netrt.ir.graph import LOOP_RESULTS, VIEWS, Graph, Node, users, walk
 
 
 class Stepwise(NamedTuple):

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from netrt.compiler.extents import evaluate
-from netrt.compiler.tracing.trace import Signature
 from netrt.deploy.streaming.analysis import with_steps
 from netrt.deploy.streaming.stateful import make_stateful
 from netrt.deploy.streaming.stream import CannotStream
@@ -17,6 +15,8 @@ from netrt.devices.device import HOST, device_of
 from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.graph import rewrite
+from netrt.ir.dims import evaluate
+from netrt.ir.tracing.trace import Signature
 from netrt.operators.pytree import is_array
 from netrt.runtime.blobs import as_array, check_room
 

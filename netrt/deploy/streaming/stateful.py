@@ -4,16 +4,16 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from netrt.compiler import extents
-from netrt.compiler.extents import Extent
-from netrt.compiler.ir import Graph, Node, replace, walk
-from netrt.compiler.tracing.trace import Signature
-from netrt.compiler.tracing.traced import Untraceable
 from netrt.deploy.streaming.analysis import Analysis, TracedCall, analyze
 from netrt.deploy.streaming.causality import Latest, Mixed, Role, Stepwise, Timeline
 from netrt.deploy.streaming.states import LOOPS, Threaded, depth_of, sequences_of
 from netrt.deploy.streaming.stream import CannotStream
 from netrt.graph import rewrite
+from netrt.ir import dims as extents
+from netrt.ir.dims import Extent
+from netrt.ir.graph import Graph, Node, replace, walk
+from netrt.ir.tracing.trace import Signature
+from netrt.ir.tracing.traced import Untraceable
 from netrt.operators.recurrent.loop import Loop
 from netrt.proto import NetDef, OperatorDef
 from netrt.runtime.calls import Call, prepare

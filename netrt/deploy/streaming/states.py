@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from netrt.compiler.ir import Node
 from netrt.formats.arguments import find_argument, make_argument
 from netrt.formats.tensors import data_type_of
 from netrt.graph import rewrite
+from netrt.ir.graph import Node
 from netrt.operators.recurrent.loop import Loop
 from netrt.proto import Argument, NetDef, OperatorDef
 from netrt.runtime.calls import Call

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
-from netrt.devices.sweeps import Sweeps, positions_in
+from netrt.devices.windows import Sweeps, positions_in
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import expect_kind

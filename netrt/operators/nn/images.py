@@ -9,7 +9,7 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.devices.memory import check_shape
-from netrt.devices.sweeps import Sweep
+from netrt.devices.windows import Sweep
 from netrt.errors import Error
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.shapes import expect_shape

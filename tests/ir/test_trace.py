@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from netrt.compiler.extents import symbol
-from netrt.compiler.tracing.symbolic import Assumptions
-from netrt.compiler.tracing.trace import _solve_for_one
 from netrt.devices.arrays import Step
+from netrt.ir.dims import symbol
+from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.trace import _solve_for_one
 from tests.compiler.harness import assert_same, compile_function, interpreted, normal, traced
 
 

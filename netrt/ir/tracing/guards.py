@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from netrt.compiler import extents
-from netrt.compiler.extents import Extent, Polynomial, surely_at_least
+from netrt.ir import dims as extents
+from netrt.ir.dims import Extent, Polynomial, surely_at_least
 
 __all__: list[str] = []
 

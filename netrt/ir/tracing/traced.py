@@ -11,12 +11,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike, NDArray
 
-from netrt.compiler import build
-from netrt.compiler.ir import DType, Node
 from netrt.errors import Error
+from netrt.ir import build
+from netrt.ir.graph import DType, Node
 
 if TYPE_CHECKING:
-    from netrt.compiler.tracing.tracer import Tracer
+    from netrt.ir.tracing.tracer import Tracer
 
 __all__: list[str] = []
 

@@ -16,7 +16,7 @@ from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from netrt.compiler.extents import Extent, Extents, product
+from netrt.ir.dims import Extent, Extents, product
 
 __all__: list[str] = []
 

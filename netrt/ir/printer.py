@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from netrt.compiler.ir import LOOP_RESULTS, Graph, Loop, Node, walk
+from netrt.ir.graph import LOOP_RESULTS, Graph, Loop, Node, walk
 
 __all__: list[str] = []
 

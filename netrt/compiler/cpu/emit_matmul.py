@@ -7,9 +7,9 @@ from typing import NamedTuple
 from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
 from netrt.compiler.cpu.assembly import BYTE, Type, Value, Variable
 from netrt.compiler.cpu.tiling import tile_rows
-from netrt.compiler.extents import Extent, surely_at_least, terms_of
 from netrt.compiler.schedule.kernels import Primitive
 from netrt.compiler.schedule.views import Buffer, View
+from netrt.ir.dims import Extent, surely_at_least, terms_of
 
 __all__: list[str] = []
 

@@ -10,9 +10,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from netrt.compiler.tracing.traced import Untraceable
 from netrt.devices.arrays import Shape
-from netrt.devices.sweeps import Sweeps, positions_in
+from netrt.devices.windows import Sweeps, positions_in
+from netrt.ir.tracing.traced import Untraceable
 
 __all__: list[str] = []
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from netrt.compiler import build
-from netrt.compiler.extents import surely_at_least
-from netrt.compiler.ir import ELEMENTWISE, LOOP_RESULTS, REDUCTIONS, Graph, Loop, Node, walk
+from netrt.ir import build
+from netrt.ir.dims import surely_at_least
+from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, REDUCTIONS, Graph, Loop, Node, walk
 
 __all__: list[str] = []
 

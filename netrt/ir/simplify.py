@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from netrt.compiler import build
-from netrt.compiler.extents import Extent, surely_at_least
-from netrt.compiler.ir import (
+from netrt.devices.eager import value_range
+from netrt.ir import build
+from netrt.ir.dims import Extent, surely_at_least
+from netrt.ir.graph import (
     ELEMENTWISE,
     REDUCTIONS,
     VIEWS,
@@ -15,7 +16,6 @@ from netrt.compiler.ir import (
     rewrite,
     without_reshapes,
 )
-from netrt.devices.eager import value_range
 
 __all__: list[str] = []
 

@@ -12,13 +12,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.compiler import build, extents
-from netrt.compiler.extents import SMALLEST_SYMBOL, Extent, Extents, Polynomial
-from netrt.compiler.ir import DType, Graph
-from netrt.compiler.tracing.symbolic import Assumptions
-from netrt.compiler.tracing.traced import Traced
-from netrt.compiler.tracing.tracer import Tracer
 from netrt.devices.device import HOST, moved
+from netrt.ir import build
+from netrt.ir import dims as extents
+from netrt.ir.dims import SMALLEST_SYMBOL, Extent, Extents, Polynomial
+from netrt.ir.graph import DType, Graph
+from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.traced import Traced
+from netrt.ir.tracing.tracer import Tracer
 
 __all__: list[str] = []
 

@@ -1,8 +1,8 @@
 """Giving matrix products the shapes that a tiled kernel is good at."""
 
-from netrt.compiler import build
-from netrt.compiler.ir import VIEWS, Graph, Node, replace, rewrite, walk
-from netrt.compiler.passes.simplify import simplified, simplify
+from netrt.ir import build
+from netrt.ir.graph import VIEWS, Graph, Node, replace, rewrite, walk
+from netrt.ir.simplify import simplified, simplify
 
 __all__: list[str] = []
 

@@ -1,9 +1,9 @@
 """Letting a back end's `product(a, b, *addends)` take over the additions that follow it."""
 
-from netrt.compiler import build
-from netrt.compiler.extents import Extent
-from netrt.compiler.ir import Graph, Loop, Node, depth, replace, users, without_reshapes
-from netrt.compiler.passes.simplify import simplify
+from netrt.ir import build
+from netrt.ir.dims import Extent
+from netrt.ir.graph import Graph, Loop, Node, depth, replace, users, without_reshapes
+from netrt.ir.simplify import simplify
 
 __all__: list[str] = []
 

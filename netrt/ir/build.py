@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.compiler import extents
-from netrt.compiler.extents import Extent, Polynomial
-from netrt.compiler.ir import COMPARISONS, DType, Loop, Node
+from netrt.ir import dims as extents
+from netrt.ir.dims import Extent, Polynomial
+from netrt.ir.graph import COMPARISONS, DType, Loop, Node
 
 __all__: list[str] = []
 

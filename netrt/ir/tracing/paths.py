@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from netrt.compiler import build
-from netrt.compiler.ir import Node
-from netrt.compiler.tracing.traced import Elements, Traced, Untraceable
 from netrt.devices.arrays import Step
+from netrt.ir import build
+from netrt.ir.graph import Node
+from netrt.ir.tracing.traced import Elements, Traced, Untraceable
 
 if TYPE_CHECKING:
-    from netrt.compiler.tracing.tracer import Tracer
+    from netrt.ir.tracing.tracer import Tracer
 
 __all__: list[str] = []
 

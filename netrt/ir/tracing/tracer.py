@@ -10,17 +10,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
-from netrt.compiler import build
-from netrt.compiler.extents import Extent, Extents
-from netrt.compiler.ir import COMPARISONS, DType, Loop, Node
-from netrt.compiler.tracing.cases import Course, chosen_elements, in_every_case
-from netrt.compiler.tracing.running_total import running_total
-from netrt.compiler.tracing.sliding import ComposedSliding
-from netrt.compiler.tracing.symbolic import Assumptions, SymbolicInt, unwrap, unwrap_all
-from netrt.compiler.tracing.top_k import top_k
-from netrt.compiler.tracing.traced import Elements, Traced, Untraceable
 from netrt.devices.arrays import Axes, Step
 from netrt.errors import Error
+from netrt.ir import build
+from netrt.ir.dims import Extent, Extents
+from netrt.ir.graph import COMPARISONS, DType, Loop, Node
+from netrt.ir.tracing.guards import Assumptions, SymbolicInt, unwrap, unwrap_all
+from netrt.ir.tracing.paths import Course, chosen_elements, in_every_case
+from netrt.ir.tracing.running_total import running_total
+from netrt.ir.tracing.sliding import ComposedSliding
+from netrt.ir.tracing.top_k import top_k
+from netrt.ir.tracing.traced import Elements, Traced, Untraceable
 
 __all__: list[str] = []
 

@@ -10,9 +10,9 @@ from netrt.compiler.cuda.spreading import PART
 from netrt.compiler.cuda.target import THREADS, pieces, typical
 from netrt.compiler.cuda.tiling import PANEL, QUAD, tiling
 from netrt.compiler.cuda.writer import Writer, index_type
-from netrt.compiler.extents import Extent, divide, product, symbol
 from netrt.compiler.schedule.kernels import Primitive
 from netrt.compiler.schedule.views import View
+from netrt.ir.dims import Extent, divide, product, symbol
 
 __all__: list[str] = []
 

@@ -1,0 +1,1 @@
+"""The program representation that every front end makes and every back end reads."""
