@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from netrt.compiler.cache import cached
 from netrt.compiler.passes import PASSES, Pass
-from netrt.compiler.passes.epilogues import fold_additions
+from netrt.compiler.passes.epilogues import fuse_epilogues
 from netrt.compiler.passes.slices import slice_first
 from netrt.compiler.schedule.fusion import schedule
 from netrt.compiler.schedule.kernels import Schedule
@@ -28,12 +28,12 @@ def stored(graph: Graph, signature: Signature, target: object, make: Callable[[]
     return cached(description, make)
 
 
-def to_kernels(graph: Graph, tile_products: Pass) -> Schedule:
-    """`tile_products` is the back end's: it turns each `matmul` into what it has code for."""
+def to_kernels(graph: Graph, tile_matmuls: Pass) -> Schedule:
+    """`tile_matmuls` is the back end's: it turns each `matmul` into what it has code for."""
     passes: dict[str, Pass] = {
         **{each.__name__: each for each in PASSES},
-        "tile_products": tile_products,
-        "fold_additions": fold_additions,
+        "tile_matmuls": tile_matmuls,
+        "fuse_epilogues": fuse_epilogues,
         "slice_first": slice_first,
     }
     log_stage("trace", functools.partial(format_graph, graph))

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.ir import dims as extents
-from netrt.ir.dims import Extent, Polynomial
+from netrt.ir import dims
+from netrt.ir.dims import Dim, Polynomial
 from netrt.ir.graph import COMPARISONS, DType, Loop, Node
 
 __all__: list[str] = []
 
 
-def input_(index: int, shape: Sequence[Extent], dtype: DType) -> Node:
+def input_(index: int, shape: Sequence[Dim], dtype: DType) -> Node:
     return Node("input", [], tuple(shape), dtype, index)
 
 
@@ -23,21 +23,21 @@ def constant(values: NDArray[Any]) -> Node:
     return Node("constant", [], values.shape, values.dtype, values.tobytes())
 
 
-def scalar(value: float | Extent, dtype: DType) -> Node:
+def scalar(value: float | Dim, dtype: DType) -> Node:
     exact = value if isinstance(value, Polynomial) else np.array(value, dtype).item()
     return Node("scalar", [], (), dtype, exact)
 
 
-def full(shape: Sequence[Extent], value: float | Extent, dtype: DType) -> Node:
+def full(shape: Sequence[Dim], value: float | Dim, dtype: DType) -> Node:
     return broadcast(scalar(value, dtype), shape)
 
 
-def iota(count: Extent, dtype: DType) -> Node:
+def iota(count: Dim, dtype: DType) -> Node:
     """0, 1, ..., count - 1."""
     return Node("iota", [], (count,), dtype)
 
 
-def reshape(x: Node, shape: Sequence[Extent]) -> Node:
+def reshape(x: Node, shape: Sequence[Dim]) -> Node:
     return x if x.shape == tuple(shape) else Node("reshape", [x], tuple(shape), x.dtype)
 
 
@@ -45,20 +45,18 @@ def transpose(x: Node, axes: Sequence[int]) -> Node:
     return Node("transpose", [x], tuple(x.shape[axis] for axis in axes), x.dtype, tuple(axes))
 
 
-def broadcast(x: Node, shape: Sequence[Extent]) -> Node:
-    """x repeated along its axes of extent 1, and along new ones in front."""
+def broadcast(x: Node, shape: Sequence[Dim]) -> Node:
+    """x repeated along its axes of dim 1, and along new ones in front."""
     x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
     return x if x.shape == tuple(shape) else Node("broadcast", [x], tuple(shape), x.dtype)
 
 
-def slice_(
-    x: Node, starts: Sequence[Extent], steps: Sequence[int], shape: Sequence[Extent]
-) -> Node:
+def slice_(x: Node, starts: Sequence[Dim], steps: Sequence[int], shape: Sequence[Dim]) -> Node:
     """Along each axis, the elements start, start + step, ..., as many as `shape` says."""
     return Node("slice", [x], tuple(shape), x.dtype, (tuple(starts), tuple(steps)))
 
 
-def slice_along(x: Node, axis: int, start: Extent, count: Extent) -> Node:
+def slice_along(x: Node, axis: int, start: Dim, count: Dim) -> Node:
     ndim = len(x.shape)
     starts = replaced((0,) * ndim, axis, start)
     return slice_(x, starts, (1,) * ndim, replaced(x.shape, axis, count))
@@ -75,19 +73,19 @@ def cast(x: Node, dtype: DType) -> Node:
 
 
 def reduce(op: str, x: Node, axes: Sequence[int]) -> Node:
-    """The reduced axes stay, with extent 1."""
-    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    """The reduced axes stay, with dim 1."""
+    shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
     return x if shape == x.shape else Node(op, [x], shape, x.dtype)
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
-    length = extents.total(part.shape[axis] for part in parts)
+    length = dims.total(part.shape[axis] for part in parts)
     return Node("concat", parts, replaced(parts[0].shape, axis, length), parts[0].dtype, axis)
 
 
-def parts_of(whole: Node) -> Iterator[tuple[Node, Extent, Extent]]:
+def parts_of(whole: Node) -> Iterator[tuple[Node, Dim, Dim]]:
     """Each part of a concatenation, with its start and its length along the joined axis."""
-    start: Extent = 0
+    start: Dim = 0
     for part in whole.inputs:
         length = part.shape[whole.attribute]
         yield part, start, length
@@ -172,5 +170,5 @@ def view_with_leading_axis(view: Node, x: Node) -> Node:
     raise AssertionError(view.op)
 
 
-def replaced(shape: Sequence[Extent], axis: int, extent: Extent) -> tuple[Extent, ...]:
-    return (*shape[:axis], extent, *shape[axis + 1 :])
+def replaced(shape: Sequence[Dim], axis: int, dim: Dim) -> tuple[Dim, ...]:
+    return (*shape[:axis], dim, *shape[axis + 1 :])

@@ -16,7 +16,7 @@ from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from netrt.ir.dims import Extent, Extents, product
+from netrt.ir.dims import Dim, Dims, product
 
 __all__: list[str] = []
 
@@ -38,7 +38,7 @@ class Loop:
     """What stays the same about a loop while passes rewrite the nodes in it."""
 
     name: str
-    steps: Extent
+    steps: Dim
     reverse: bool
     parent: Loop | None
 
@@ -56,7 +56,7 @@ class Node:
     __slots__ = ("attribute", "dtype", "inputs", "op", "scope", "shape")
 
     def __init__(
-        self, op: str, inputs: Sequence[Node], shape: Extents, dtype: DType, attribute: Any = None
+        self, op: str, inputs: Sequence[Node], shape: Dims, dtype: DType, attribute: Any = None
     ) -> None:
         self.op, self.inputs, self.attribute = op, tuple(inputs), attribute
         self.shape, self.dtype = shape, dtype
@@ -77,7 +77,7 @@ class Node:
         return loop
 
     @property
-    def size(self) -> Extent:
+    def size(self) -> Dim:
         return product(self.shape)
 
     def with_inputs(self, inputs: Sequence[Node]) -> Node:

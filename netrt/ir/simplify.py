@@ -5,7 +5,7 @@ from typing import Any
 
 from netrt.devices.eager import value_range
 from netrt.ir import build
-from netrt.ir.dims import Extent, surely_at_least
+from netrt.ir.dims import Dim, surely_at_least
 from netrt.ir.graph import (
     ELEMENTWISE,
     REDUCTIONS,
@@ -76,8 +76,8 @@ def _before_broadcast(node: Node) -> Node | None:
         return None
     sources = [x.inputs[0] for x in node.inputs]
     shape = tuple(
-        1 if all(x.shape[axis] == 1 for x in sources) else extent
-        for axis, extent in enumerate(node.shape)
+        1 if all(x.shape[axis] == 1 for x in sources) else dim
+        for axis, dim in enumerate(node.shape)
     )
     if shape == node.shape:
         return None
@@ -176,7 +176,7 @@ def _stack(node: Node, run: Node, x: Node) -> Node | None:
     if x.op in ("reshape", "transpose", "broadcast") or (x.op == "slice" and _is_kept(x.inputs[0])):
         return build.view_with_leading_axis(x, build.stack(run, x.inputs[0]))
 
-    def from_history(index: int, first_row: Extent) -> Node:
+    def from_history(index: int, first_row: Dim) -> Node:
         rows = build.slice_along(build.history(run, index), 0, first_row, loop.steps)
         return build.reshape(rows, node.shape)
 

@@ -45,11 +45,11 @@ def _rules(node: Node, runs: dict[Loop, Node]) -> Iterator[tuple[bool, str]]:
     elif op == "transpose":
         yield sorted(node.attribute) == list(range(len(inputs[0].shape))), "not a permutation"
     elif op == "slice":
-        for start, step, count, extent in zip(
+        for start, step, count, dim in zip(
             *node.attribute, node.shape, inputs[0].shape, strict=True
         ):
             for index in (start, start + (count - 1) * step):
-                outside = surely_at_least(index, extent) or surely_at_least(-1, index)
+                outside = surely_at_least(index, dim) or surely_at_least(-1, index)
                 yield count == 0 or not outside, "it is out of bounds"
     elif op == "concat":
         kinds = {(build.replaced(x.shape, node.attribute, 0), x.dtype) for x in inputs}

@@ -12,7 +12,7 @@ from netrt.errors import Error
 from netrt.formats.tensors import data_type_of, dtype_of
 from netrt.formats.wire import decode
 from netrt.ir import build
-from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.guards import Guards
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.definition import free_blobs
@@ -29,8 +29,8 @@ class Described:
 
     def __init__(self, shape: Iterable[int], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = tuple(map(int, shape)), dtype
-        if any(extent < 0 for extent in self.shape):
-            raise Error(f"expected a shape without negative extents, got {list(self.shape)}")
+        if any(dim < 0 for dim in self.shape):
+            raise Error(f"expected a shape without negative dims, got {list(self.shape)}")
 
 
 def infer_types(
@@ -73,7 +73,7 @@ class Inference:
     """`infer`, one call at a time."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self._tracer, self._numbers = Tracer(Assumptions({}), probing=False), itertools.count()
+        self._tracer, self._numbers = Tracer(Guards({}), probing=False), itertools.count()
         self.blobs = {
             name: unflatten([value], map(self._traced, flatten([value])))[0]
             for name, value in given.items()

@@ -32,7 +32,7 @@ _LOG = logging.getLogger("netrt.runtime")
 KIND_OF_ARRAY = operator.attrgetter("__class__", "shape", "dtype")
 _MOST_VARIANTS = 16
 _MOST_RUNNERS = 512
-_VALUES_BEFORE_SYMBOLIC = 3  # the code is specialised on an extent until it has had so many
+_VALUES_BEFORE_SYMBOLIC = 3  # the code is specialised on a dim until it has had so many
 
 # Rough microseconds. Compiling pays once interpreting has cost as much as compiling would.
 _COMPILE_BASE, _COMPILE_PER_CALL = 100_000, 10_000
@@ -85,7 +85,7 @@ class Compilable:
         self._random = any(call.random for call in calls)
         self._variants: list[Variant] = []
         self._runners: dict[Hashable, Runner] = {}
-        self._extents: dict[tuple[Hashable, int], set[int]] = {}
+        self._dims: dict[tuple[Hashable, int], set[int]] = {}
         self._effort = 0.0
         self._deciding = ForkSafeLock()
         self._parts: list[Region] = []  # once one call has proved untraceable
@@ -136,7 +136,7 @@ class Compilable:
         values: dict[str | int, Any] = {name: blobs[name] for name in reads}
         values.update(enumerate(key if self._random and key else ()))
         with self._deciding:
-            self._note_extents(values)
+            self._note_dims(values)
             runner = self._compiled_for(values)
         if runner is None and not self._eager and self._interpret_while_cheaper(blobs, key):
             return ()
@@ -180,7 +180,7 @@ class Compilable:
         from netrt.runtime.variant import TraceFailure, Variant  # loads the compiler
 
         varying = {
-            axis for axis, seen in self._extents.items() if len(seen) >= _VALUES_BEFORE_SYMBOLIC
+            axis for axis, seen in self._dims.items() if len(seen) >= _VALUES_BEFORE_SYMBOLIC
         }
         try:
             variant = Variant(self.calls, self.outputs, values, varying, self._kept is not None)
@@ -218,13 +218,13 @@ class Compilable:
         ]
         self._parts = [part for part in parts if part.calls]
 
-    def _note_extents(self, values: dict[str | int, Any]) -> None:
+    def _note_dims(self, values: dict[str | int, Any]) -> None:
         for name, value in values.items():
             for place, array in enumerate(flatten([value])):
-                for axis, extent in enumerate(array.shape):
-                    seen = self._extents.setdefault(((name, place), axis), set())
+                for axis, dim in enumerate(array.shape):
+                    seen = self._dims.setdefault(((name, place), axis), set())
                     if len(seen) < _VALUES_BEFORE_SYMBOLIC:
-                        seen.add(extent)
+                        seen.add(dim)
 
 
 def uncompiled(call: Call, reason: str, loops_must_compile: bool, kept: Kept) -> Interpreted:

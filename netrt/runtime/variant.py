@@ -209,7 +209,7 @@ class Variant:
     def _check_types(self, symbols: Mapping[str, int]) -> None:
         """Fused code might not store a value past the memory limit, but would take for ever."""
         for shape, dtype in self._types:
-            check_shape([evaluate(extent, symbols) for extent in shape], dtype)
+            check_shape([evaluate(dim, symbols) for dim in shape], dtype)
 
     def _has_traced_values(self, inputs: Sequence[Any]) -> bool:
         values = self._signature.values.items()

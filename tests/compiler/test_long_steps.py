@@ -6,9 +6,9 @@ import pytest
 
 import netrt
 from netrt.compiler.cpu.target import host
-from netrt.compiler.cpu.tiling import tile_products
+from netrt.compiler.cpu.tiling import tile_matmuls
 from netrt.compiler.passes import PASSES
-from netrt.compiler.passes.epilogues import fold_additions
+from netrt.compiler.passes.epilogues import fuse_epilogues
 from netrt.compiler.passes.slices import slice_first
 from netrt.compiler.schedule.fusion import schedule
 from netrt.devices.arrays import Step
@@ -50,7 +50,7 @@ def test_a_long_step_is_scheduled(step):
     graph, _ = traced(function, normal(5, 3, 4), normal(3, 4), normal(4, 4))
     for each in PASSES:
         graph = each(graph)
-    graph = slice_first(fold_additions(tile_products(graph, host())))
+    graph = slice_first(fuse_epilogues(tile_matmuls(graph, host())))
     verify(graph)
     assert len(schedule(graph).outputs) == len(graph)
 

@@ -131,17 +131,17 @@ def test_only_the_steps_stay_symbolic_with_what_depends_on_them():
     assert signature.match([normal(1, 3, 4), H, normal(3)]) is None
 
 
-def test_a_branch_on_an_extent_is_guarded():
+def test_a_branch_on_a_dim_is_guarded():
     _, signature = traced(lambda xp, x: [x * 2 if x.shape[0] > 5 else x], normal(7), symbolic=True)
     assert [signature.match([normal(n)]) is not None for n in (5, 6, 90)] == [False, True, True]
 
 
-def test_an_extent_that_is_used_as_a_number_is_pinned():
+def test_a_dim_that_is_used_as_a_number_is_pinned():
     _, signature = traced(lambda xp, x: [x * (1.0 / x.shape[0])], normal(7, 3), symbolic=True)
     assert [signature.match([normal(*s)]) is not None for s in ((7, 9), (8, 3))] == [True, False]
 
 
-def test_extents_divide_and_compare():
+def test_dims_divide_and_compare():
     a, b = symbol("a"), symbol("b")
     assert divide((a + 1) * (4 * b + 2), 2 * b + 1) == 2 * a + 2
     assert divide(a * b + 1, a) is None

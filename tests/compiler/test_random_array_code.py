@@ -116,7 +116,7 @@ def check_random_program(seed, compile_function):
     shape = random.Random(seed).choices([1, 2, 3, 5, 9, 17], k=3)
     run = compile_function(program, *inputs(*shape), symbolic=seed % 2)
     # Where the code claims to be right for other shapes, it must be.
-    others = [[extent + (extent > 1) * more for extent in shape] for more in (0, 1, 4)]
+    others = [[dim + (dim > 1) * more for dim in shape] for more in (0, 1, 4)]
     for arrays in (inputs(*other) for other in others):
         if run.accepts(*arrays):
             for got, wanted in zip(run(*arrays), interpreted(program, *arrays), strict=True):

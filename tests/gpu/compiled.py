@@ -11,7 +11,7 @@ from netrt.compiler.cuda.backend import compile_graph
 from netrt.compiler.cuda.launch import Launch
 from netrt.compiler.cuda.planning import format_plan, plan_launches
 from netrt.compiler.cuda.target import Target
-from netrt.compiler.cuda.tiling import tile_products
+from netrt.compiler.cuda.tiling import tile_matmuls
 from netrt.compiler.pipeline import to_kernels
 from netrt.devices.device import HOST, Device, moved
 from tests.compiler.harness import assert_same, interpreted, traced
@@ -47,7 +47,7 @@ def assert_compiles_right(function, *arrays, symbolic=False):
 
 def plan_of(function, *arrays, symbolic=False, target=TARGETS["sm_90"]):
     graph, _ = traced(function, *arrays, symbolic=symbolic)
-    return format_plan(plan_launches(to_kernels(graph, tile_products), target))
+    return format_plan(plan_launches(to_kernels(graph, tile_matmuls), target))
 
 
 def emulate(monkeypatch, target):

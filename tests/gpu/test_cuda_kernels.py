@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from netrt.compiler.cuda import emit_product, emit_program, launch
+from netrt.compiler.cuda import emit_matmul, emit_program, launch
 from netrt.compiler.cuda.target import Target
 from netrt.compiler.cuda.tiling import Tiling
 from netrt.devices.arrays import Step
@@ -37,7 +37,7 @@ def test_products_in_any_tiling(cupy, monkeypatch, tiles):
     def function(xp, a, b, c, d):
         return [a @ b + a[:, :1], xp.tanh(a) @ xp.tanh(b)[:, ::-2], c @ d.transpose((0, 2, 1))]
 
-    for module in (launch, emit_product):
+    for module in (launch, emit_matmul):
         monkeypatch.setattr(module, "tiling", lambda *_: tiles)
     arrays = (
         normal(11, 37),

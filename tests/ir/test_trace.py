@@ -5,7 +5,7 @@ import pytest
 
 from netrt.devices.arrays import Step
 from netrt.ir.dims import symbol
-from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.guards import Guards
 from netrt.ir.tracing.trace import _solve_for_one
 from tests.compiler.harness import assert_same, compile_function, interpreted, normal, traced
 
@@ -16,11 +16,11 @@ def running_sum(xp, x):
 
 def test_a_common_factor_is_not_solved_as_zero():
     a, b, t = map(symbol, "abt")
-    facts = Assumptions({"a": 3, "b": 5, "t": 5})
+    facts = Guards({"a": 3, "b": 5, "t": 5})
     assert _solve_for_one(a * b - a * t, facts, {"t": t}) == ("b", t)
 
 
-def test_extents_that_are_tied_through_a_product_follow_the_steps():
+def test_dims_that_are_tied_through_a_product_follow_the_steps():
     def function(xp, x, y):
         return [running_sum(xp, x), x + y.reshape((x.shape[0], y.shape[0]))]
 
@@ -46,7 +46,7 @@ def test_an_input_that_is_shorter_than_the_steps_is_never_accepted_empty(steps):
             assert_same(got, wanted)
 
 
-def test_an_extent_may_be_the_product_of_two_that_vary():
+def test_a_dim_may_be_the_product_of_two_that_vary():
     def function(xp, lengths, x, labels):
         rows = (lengths * running_sum(xp, x)[1:]).reshape((-1,))
         return [rows + labels]

@@ -13,16 +13,16 @@ import numpy as np
 from netrt.compiler.cpu.arithmetic import cast
 from netrt.compiler.cpu.assembly import BYTE, I32, I64, POINTER, Function, Module, Type, Value
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.schedule.kernels import Kernel, Primitive
+from netrt.compiler.schedule.kernels import Kernel, Routine
 from netrt.compiler.schedule.memory import MemoryPlan
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import Extent, Polynomial, symbols_of, terms_of
+from netrt.ir.dims import Dim, Polynomial, symbols_of, terms_of
 from netrt.ir.graph import DType
 
 __all__: list[str] = []
 
-# How many units of work a kernel has: the product of `ceil(extent / size)` over these pairs.
-Units: TypeAlias = list[tuple[Extent, int]]
+# How many units of work a kernel has: the product of `ceil(dim / size)` over these pairs.
+Units: TypeAlias = list[tuple[Dim, int]]
 
 
 class Frame:
@@ -39,9 +39,9 @@ class Frame:
     def address(self, frame: Value, item: int | str) -> Value:
         return frame.advanced(self._words[item], I64)
 
-    def extent(self, frame: Value, extent: Extent) -> Value:
-        symbols = {name: self.address(frame, name).load(I64) for name in symbols_of(extent)}
-        return _polynomial(frame.function, extent, symbols)
+    def dim(self, frame: Value, dim: Dim) -> Value:
+        symbols = {name: self.address(frame, name).load(I64) for name in symbols_of(dim)}
+        return _polynomial(frame.function, dim, symbols)
 
 
 class Chunk(NamedTuple):
@@ -60,19 +60,19 @@ class KernelWriter:
         pointer, self.begin, self.end = self.function.parameters
         # Read from the frame once, here: LLVM cannot know that stores leave the frame alone.
         addresses = {v.buffer: frame.plan.addresses[v.buffer] for v in views if v.buffer.in_memory}
-        extents = [x for view in views for x in (view.offset, *view.shape, *view.strides)]
-        extents += [v.buffer.source for v in views if isinstance(v.buffer.source, Polynomial)]
-        extents += [address.offset for address in addresses.values()]
-        extents += [kernel.turn] if isinstance(kernel, Primitive) and kernel.turn else []
-        names = dict.fromkeys(name for extent in extents for name in symbols_of(extent))
+        dims = [x for view in views for x in (view.offset, *view.shape, *view.strides)]
+        dims += [v.buffer.source for v in views if isinstance(v.buffer.source, Polynomial)]
+        dims += [address.offset for address in addresses.values()]
+        dims += [kernel.turn] if isinstance(kernel, Routine) and kernel.turn else []
+        names = dict.fromkeys(name for dim in dims for name in symbols_of(dim))
         self._symbols = {name: frame.address(pointer, name).load(I64) for name in names}
         self._starts = {
-            buffer: frame.address(pointer, block).load(POINTER).advanced(self.extent(offset), BYTE)
+            buffer: frame.address(pointer, block).load(POINTER).advanced(self.dim(offset), BYTE)
             for buffer, (block, offset) in addresses.items()
         }
 
-    def extent(self, extent: Extent) -> Value:
-        return _polynomial(self.function, extent, self._symbols)
+    def dim(self, dim: Dim) -> Value:
+        return _polynomial(self.function, dim, self._symbols)
 
     def local(self, size: int, dtype: DType) -> Buffer:
         """A buffer on this thread's stack."""
@@ -82,24 +82,24 @@ class KernelWriter:
 
     def position(self, view: View, index: Sequence[Value | int]) -> Value:
         """Where an element is in its buffer. Axes that the index leaves out are at 0."""
-        position = self.extent(view.offset)
+        position = self.dim(view.offset)
         for i, stride in zip(index, view.strides, strict=False):
             if stride != 0:
-                position = position + self.extent(stride) * i
+                position = position + self.dim(stride) * i
         return position
 
     def pointer(self, buffer: Buffer, position: Value) -> Value:
         return self._starts[buffer].advanced(position, _in_memory(Type(buffer.dtype)))
 
-    def chunks(self, start: Value, stop: Value, extent: Extent, lanes: int) -> Iterator[Chunk]:
-        """Writes a loop over whole vectors, then a masked rest if `extent` can leave one."""
+    def chunks(self, start: Value, stop: Value, dim: Dim, lanes: int) -> Iterator[Chunk]:
+        """Writes a loop over whole vectors, then a masked rest if `dim` can leave one."""
         function = self.function
         whole = stop - (stop - start) % lanes
-        if isinstance(extent, Polynomial) or extent >= lanes:
+        if isinstance(dim, Polynomial) or dim >= lanes:
             with function.count(start, whole, lanes) as index:
                 yield Chunk(index, lanes, None)
-        if any(factor % lanes for _, factor in terms_of(extent)):
-            rest = stop - whole if isinstance(extent, Polynomial) else self.extent(extent % lanes)
+        if any(factor % lanes for _, factor in terms_of(dim)):
+            rest = stop - whole if isinstance(dim, Polynomial) else self.dim(dim % lanes)
             with function.when(whole < stop):
                 yield Chunk(whole, lanes, self.first_lanes(rest, lanes))
 
@@ -115,10 +115,10 @@ class KernelWriter:
                 self.pointer(buffer, position).load(_in_memory(Type(buffer.dtype))), buffer.dtype
             )
         if isinstance(buffer.source, Polynomial):
-            return cast(self.extent(buffer.source), buffer.dtype)
+            return cast(self.dim(buffer.source), buffer.dtype)
         return self.function.constant(Type(buffer.dtype), buffer.source)
 
-    def load(self, buffer: Buffer, position: Value, stride: Extent, chunk: Chunk) -> Value:
+    def load(self, buffer: Buffer, position: Value, stride: Dim, chunk: Chunk) -> Value:
         """A vector whose first lane is at `position`. Lanes outside the mask are zero."""
         if stride == 0 or chunk.lanes == 1 or buffer.kind == "scalar":
             return self.load_one(buffer, position).splat(chunk.lanes)
@@ -136,7 +136,7 @@ class KernelWriter:
         self.pointer(buffer, position).store(cast(value, _in_memory(value.type).dtype))
 
     def store(
-        self, buffer: Buffer, position: Value, stride: Extent, chunk: Chunk, value: Value
+        self, buffer: Buffer, position: Value, stride: Dim, chunk: Chunk, value: Value
     ) -> None:
         if chunk.lanes == 1 or (stride == 1 and not chunk.mask):
             self.store_one(buffer, position, value)
@@ -149,9 +149,9 @@ class KernelWriter:
         read, locality, data = (self.function.constant(I32, n) for n in (0, 2, 1))
         self.function.call_void("@llvm.prefetch.p0", pointer, read, locality, data)
 
-    def _steps(self, stride: Extent, chunk: Chunk) -> Value:
+    def _steps(self, stride: Dim, chunk: Chunk) -> Value:
         lanes = self.function.lane_numbers(Type(I64.dtype, chunk.lanes))
-        return lanes * self.extent(stride).splat(chunk.lanes)
+        return lanes * self.dim(stride).splat(chunk.lanes)
 
     def _masked(
         self,
@@ -159,7 +159,7 @@ class KernelWriter:
         strided: str,
         buffer: Buffer,
         position: Value,
-        stride: Extent,
+        stride: Dim,
         chunk: Chunk,
     ) -> tuple[str, list[Value]]:
         """The name of a masked intrinsic, and its pointer, alignment and mask."""
@@ -178,9 +178,9 @@ def _in_memory(type_: Type) -> Type:
     return type_.of(np.uint8) if type_.dtype.kind == "b" else type_
 
 
-def _polynomial(function: Function, extent: Extent, symbols: dict[str, Value]) -> Value:
+def _polynomial(function: Function, dim: Dim, symbols: dict[str, Value]) -> Value:
     terms = []
-    for names, factor in terms_of(extent):
+    for names, factor in terms_of(dim):
         terms.append(function.constant(I64, factor))
         for name in names:
             terms[-1] = terms[-1] * symbols[name]

@@ -8,7 +8,7 @@ from netrt.compiler.cpu.native import object_code
 from netrt.compiler.cpu.program import Program
 from netrt.compiler.cpu.splitting import split_loops
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.cpu.tiling import tile_products
+from netrt.compiler.cpu.tiling import tile_matmuls
 from netrt.compiler.pipeline import log_stage, stored, to_kernels
 from netrt.compiler.schedule.kernels import format_schedule, views_in
 from netrt.compiler.schedule.layout import Layout, to_bytes
@@ -27,7 +27,7 @@ def compile_graph(graph: Graph, signature: Signature, target: Target) -> Executa
 
 
 def make_program(graph: Graph, signature: Signature, target: Target) -> Program:
-    kernels = to_kernels(graph, functools.partial(tile_products, target=target))
+    kernels = to_kernels(graph, functools.partial(tile_matmuls, target=target))
     kernels = split_loops(kernels, target)
     log_stage("schedule", functools.partial(format_schedule, kernels))
     moments = [views_in([statement]) for statement in kernels.statements]

@@ -4,7 +4,7 @@ import math
 
 from netrt.compiler.cpu.target import Target
 from netrt.compiler.schedule.kernels import Fused, Kernel
-from netrt.ir.dims import Extent, Polynomial, product
+from netrt.ir.dims import Dim, Polynomial, product
 
 __all__: list[str] = []
 
@@ -21,12 +21,12 @@ _CYCLES = {
 }
 
 
-def ticks(kernel: Kernel, target: Target) -> Extent:
+def ticks(kernel: Kernel, target: Target) -> Dim:
     elements, cycles_each = _cost(kernel, target)
     return elements * math.ceil(TICKS_PER_CYCLE * cycles_each)
 
 
-def _cost(kernel: Kernel, target: Target) -> tuple[Extent, float]:
+def _cost(kernel: Kernel, target: Target) -> tuple[Dim, float]:
     lanes = target.lanes(kernel.reads[0].dtype)
     if isinstance(kernel, Fused):
         arithmetic = sum(_CYCLES.get(each.op, 0.5) for each in kernel.instructions)

@@ -9,7 +9,7 @@ from netrt.compiler.cpu.target import Target
 from netrt.compiler.schedule.axes import Axis, merged_axes
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
-from netrt.ir.dims import Extent, Polynomial, product, surely_at_least
+from netrt.ir.dims import Dim, Polynomial, product, surely_at_least
 from netrt.ir.graph import REDUCTIONS
 from netrt.ir.simplify import reduction_start
 
@@ -24,7 +24,7 @@ def emit_fused(writer: KernelWriter, kernel: Fused) -> Units:
     nest.emit()
     outermost = nest.axes[0]
     unit = nest.lanes if outermost is nest.vector_axis else 1
-    return [] if outermost.reduced else [(outermost.extent, unit)]
+    return [] if outermost.reduced else [(outermost.dim, unit)]
 
 
 class _Nest:
@@ -33,7 +33,7 @@ class _Nest:
         axes = merged_axes(kernel)
         self.vector_axis = max(reversed(axes), key=lambda axis: _fitness(axis, writer.target))
         self.axes = sorted(axes, key=lambda axis: (axis.reduced, axis is self.vector_axis))
-        self.lanes = _lanes(kernel, self.vector_axis.extent, writer.target)
+        self.lanes = _lanes(kernel, self.vector_axis.dim, writer.target)
         self._index: dict[Axis, Value] = {}
         self._chunk = Chunk(writer.begin, self.lanes, None)
         self._partial: dict[int, Variable] = {}  # of each reduction, by instruction
@@ -50,12 +50,12 @@ class _Nest:
 
     def _loop(self, level: int) -> None:
         writer, axis = self._writer, self.axes[level]
-        start, stop = writer.extent(0), writer.extent(axis.extent)
+        start, stop = writer.dim(0), writer.dim(axis.dim)
         if level == 0 and not axis.reduced:
             unit = self.lanes if axis is self.vector_axis else 1
             start, stop = writer.begin * unit, (writer.end * unit).at_most(stop)
         if axis is self.vector_axis:
-            for chunk in writer.chunks(start, stop, axis.extent, self.lanes):
+            for chunk in writer.chunks(start, stop, axis.dim, self.lanes):
                 self._chunk, self._index[axis] = chunk, chunk.start
                 self.emit(level + 1)
         else:
@@ -80,7 +80,7 @@ class _Nest:
                 self._store(result, values[number])
 
     def _start_reductions(self) -> None:
-        terms = product(axis.extent for axis in self.axes if axis.reduced)
+        terms = product(axis.dim for axis in self.axes if axis.reduced)
         long = self.vector_axis.reduced and not surely_at_least(_LONG_SUM, terms)
         for number, (op, dtype, _, _) in enumerate(self._instructions):
             if op in REDUCTIONS:
@@ -126,19 +126,19 @@ class _Nest:
 def _fitness(axis: Axis, target: Target) -> float:
     """Elements per cycle if this axis is the vector: strided memory is touched lane by lane."""
     most = target.vector_bytes // 4
-    lanes = most if isinstance(axis.extent, Polynomial) else min(most, axis.extent)
+    lanes = most if isinstance(axis.dim, Polynomial) else min(most, axis.dim)
     strided = sum(view.buffer.in_memory and s not in (0, 1) for view, s in axis.strides.items())
     return lanes / (len(axis.strides) + strided * lanes)
 
 
-def _lanes(kernel: Fused, extent: Extent, target: Target) -> int:
+def _lanes(kernel: Fused, dim: Dim, target: Target) -> int:
     floats = [view.dtype for view in (*kernel.reads, *kernel.writes) if view.dtype.kind == "f"]
     lanes = min(map(target.lanes, floats or [kernel.instructions[0].dtype]))
-    if isinstance(extent, Polynomial):
+    if isinstance(dim, Polynomial):
         return lanes
     # One vector's work is mostly one chain, which waits for itself. Several registers make several.
     for count in (4, 2):
         registers = count * len(kernel.instructions) // 2  # about half of the values live at once
-        if extent % (count * lanes) == 0 and registers <= target.vector_registers:
+        if dim % (count * lanes) == 0 and registers <= target.vector_registers:
             return count * lanes
-    return min(lanes, 1 << (extent - 1).bit_length())
+    return min(lanes, 1 << (dim - 1).bit_length())

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
 from netrt.compiler.cpu.assembly import BYTE, Type, Value, Variable
 from netrt.compiler.cpu.tiling import tile_rows
-from netrt.compiler.schedule.kernels import Primitive
+from netrt.compiler.schedule.kernels import Routine
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import Extent, surely_at_least, terms_of
+from netrt.ir.dims import Dim, surely_at_least, terms_of
 
 __all__: list[str] = []
 
@@ -21,16 +21,16 @@ _PANELS_PER_COPY = 8
 _LINE = 64
 
 
-def emit_pack(writer: KernelWriter, kernel: Primitive) -> Units:
+def emit_pack(writer: KernelWriter, kernel: Routine) -> Units:
     (source,), packed, width = kernel.reads, kernel.result, kernel.panel_width
     *batch, depth, columns = source.shape
     lanes = writer.target.lanes(source.dtype)
-    units = [*((extent, 1) for extent in batch), (columns, width)]
+    units = [*((dim, 1) for dim in batch), (columns, width)]
     with writer.function.count(writer.begin, writer.end) as unit:
         *index, panel = _unravel(writer, unit, units)
-        start = writer.position(packed, index) + panel * writer.extent(depth * width)
+        start = writer.position(packed, index) + panel * writer.dim(depth * width)
         chunks = _panel_chunks(writer, panel, width, lanes, columns)
-        with writer.function.count(0, writer.extent(depth)) as k:
+        with writer.function.count(0, writer.dim(depth)) as k:
             for number, chunk in enumerate(chunks):
                 position = writer.position(source, [*index, k, chunk.start])
                 vector = writer.load(source.buffer, position, source.strides[-1], chunk)
@@ -38,7 +38,7 @@ def emit_pack(writer: KernelWriter, kernel: Primitive) -> Units:
     return units
 
 
-def emit_product(writer: KernelWriter, kernel: Primitive) -> Units:
+def emit_matmul(writer: KernelWriter, kernel: Routine) -> Units:
     return _Product(writer, kernel).emit()
 
 
@@ -52,7 +52,7 @@ class _Block(NamedTuple):
 
 
 class _Product:
-    def __init__(self, writer: KernelWriter, kernel: Primitive) -> None:
+    def __init__(self, writer: KernelWriter, kernel: Routine) -> None:
         self._writer, self._result, self._width = writer, kernel.result, kernel.panel_width
         self._left, self._packed, *self._addends = kernel.reads
         *self._batch, self._rows, self._depth = self._left.shape
@@ -77,11 +77,11 @@ class _Product:
         writer, function, width = self._writer, self._writer.function, self._width
         # Units are small where a few rows must be shared out, and large where a copy must pay.
         panels = _PANELS_PER_COPY if self._copy else 1
-        units = [(extent, 1) for extent in self._batch]
+        units = [(dim, 1) for dim in self._batch]
         units += [(self._rows, self._block_rows), (self._columns, width * panels)]
         with function.count(writer.begin, writer.end) as unit:
             if self._turn:
-                unit = (writer.extent(self._turn) > 0).select(
+                unit = (writer.dim(self._turn) > 0).select(
                     writer.begin + writer.end - 1 - unit, unit
                 )
             *index, row_block, panel_block = _unravel(writer, unit, units)
@@ -92,12 +92,12 @@ class _Product:
                     self._copy_left(block, self._copy)
                 with function.count(first_panel, last_panel) as panel:
                     for row, height in self._tiles(block):
-                        self._announce(block, row, height, panel)
+                        self._prefetch_epilogue(block, row, height, panel)
                         self._finish(block, row, panel, self._multiply(block, row, height, panel))
         return units
 
     def _blocks(self, index: list[Value], first_row: Value) -> Iterator[_Block]:
-        depth = self._writer.extent(self._depth)
+        depth = self._writer.dim(self._depth)
         if not self._deep:
             yield _Block(index, first_row, depth.like(0), depth)
             return
@@ -115,7 +115,7 @@ class _Product:
                     with function.count(start, stop, each) as row:
                         yield row, each
             return
-        end = (block.first_row + self._block_rows).at_most(self._writer.extent(self._rows))
+        end = (block.first_row + self._block_rows).at_most(self._writer.dim(self._rows))
         rest = (end - block.first_row) % height
         with function.count(block.first_row, end - rest, height) as row:
             yield row, height
@@ -127,7 +127,7 @@ class _Product:
 
     def _copy_left(self, block: _Block, copy: Buffer) -> None:
         writer, left = self._writer, self._left
-        rows = (writer.extent(self._rows) - block.first_row).at_most(self._block_rows)
+        rows = (writer.dim(self._rows) - block.first_row).at_most(self._block_rows)
         offsets = range(0, self._block_rows, self._lanes)
         masks = [writer.first_lanes(rows - offset, self._lanes) for offset in offsets]
         with writer.function.count(block.first_k, block.last_k) as k:
@@ -145,7 +145,7 @@ class _Product:
         vector, offsets = Type(self._result.dtype, lanes), range(0, self._width, lanes)
         sums = [[Variable(function.constant(vector, 0)) for _ in offsets] for _ in range(height)]
         start = writer.position(self._packed, block.batch)
-        start = start + panel * writer.extent(self._depth * self._width)
+        start = start + panel * writer.dim(self._depth * self._width)
         left, index = self._left, [*block.batch, row]
         if self._copy:
             left, index = View(self._copy, 0, (), (1, self._block_rows)), [row - block.first_row]
@@ -157,7 +157,7 @@ class _Product:
             weights = [pointer.advanced(offset, vector).load(vector) for offset in offsets]
             corner = writer.position(left, [*index, k - block.first_k if self._copy else k])
             for i, row_sums in enumerate(sums):
-                position = corner + writer.extent(left.strides[-2] * i)
+                position = corner + writer.dim(left.strides[-2] * i)
                 factor = writer.load_one(left.buffer, position).splat(lanes)
                 for weight, total in zip(weights, row_sums, strict=True):
                     total.set(factor.multiply_add(weight, total.get()))
@@ -173,10 +173,10 @@ class _Product:
         writer, itemsize = self._writer, self._itemsize
         upcoming: list[tuple[Value, Value | int]] = []
         if self._copy:
-            index = [*block.batch, block.first_row, writer.extent(self._block_depth)]
+            index = [*block.batch, block.first_row, writer.dim(self._block_depth)]
             pointer = writer.pointer(self._left.buffer, writer.position(self._left, index))
             line = tile % math.ceil(self._block_rows * itemsize / _LINE)
-            stride = writer.extent(self._left.strides[-1] * itemsize)
+            stride = writer.dim(self._left.strides[-1] * itemsize)
             upcoming.append((pointer.advanced(line * _LINE, BYTE), stride))
         tiles = (
             math.ceil(self._rows / self._height)
@@ -189,14 +189,14 @@ class _Product:
             each = math.ceil(lines / tiles)
             skipped = (tile % math.ceil(lines / each)) * (block.last_k - block.first_k) * each
             skipped = skipped + block.first_k * (lines - each)
-            following = start + writer.extent(self._depth * self._width)
+            following = start + writer.dim(self._depth * self._width)
             pointer = writer.pointer(self._packed.buffer, following)
             upcoming += [
                 (pointer.advanced((skipped + i) * _LINE, BYTE), each * _LINE) for i in range(each)
             ]
         return upcoming
 
-    def _announce(self, block: _Block, row: Value, height: int, panel: Value) -> None:
+    def _prefetch_epilogue(self, block: _Block, row: Value, height: int, panel: Value) -> None:
         """Start fetching the memory that a tile touches when it is finished."""
         writer = self._writer
         views = [*self._addends, self._result] if height > 1 else []
@@ -206,7 +206,7 @@ class _Product:
                 corner = writer.position(view, [*block.batch, row, panel * self._width])
                 for i in range(height):
                     for offset in range(0, self._width, _LINE // self._itemsize):
-                        position = corner + writer.extent(view.strides[-2] * i + offset)
+                        position = corner + writer.dim(view.strides[-2] * i + offset)
                         writer.prefetch(writer.pointer(view.buffer, position))
 
     def _finish(self, block: _Block, row: Value, panel: Value, sums: list[list[Variable]]) -> None:
@@ -219,7 +219,7 @@ class _Product:
             for i, row_sums in enumerate(sums):
                 for j, total in enumerate(row_sums):
                     offset = view.strides[-2] * i + view.strides[-1] * j * self._lanes
-                    yield total, corner + writer.extent(offset), chunks[j]
+                    yield total, corner + writer.dim(offset), chunks[j]
 
         def add(views: list[View]) -> None:
             for view in views:
@@ -240,7 +240,7 @@ class _Product:
 
 
 def _panel_chunks(
-    writer: KernelWriter, panel: Value, width: int, lanes: int, columns: Extent
+    writer: KernelWriter, panel: Value, width: int, lanes: int, columns: Dim
 ) -> list[Chunk]:
     """The vectors across a panel, masked if the last panel may reach past the columns."""
     ragged = any(factor % width for _, factor in terms_of(columns))
@@ -249,19 +249,19 @@ def _panel_chunks(
         Chunk(
             start,
             lanes,
-            writer.first_lanes(writer.extent(columns) - start, lanes) if ragged else None,
+            writer.first_lanes(writer.dim(columns) - start, lanes) if ragged else None,
         )
         for start in starts
     ]
 
 
-def _ceiling(writer: KernelWriter, extent: Extent, size: int) -> Value:
-    return writer.extent(extent + size - 1) / size
+def _ceiling(writer: KernelWriter, dim: Dim, size: int) -> Value:
+    return writer.dim(dim + size - 1) / size
 
 
 def _unravel(writer: KernelWriter, unit: Value, units: Units) -> list[Value]:
     index: list[Value] = []
-    for extent, size in reversed(units):
-        count = _ceiling(writer, extent, size)
+    for dim, size in reversed(units):
+        count = _ceiling(writer, dim, size)
         unit, index = unit / count, [unit % count, *index]
     return index

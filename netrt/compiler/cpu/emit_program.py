@@ -16,7 +16,7 @@ from netrt.compiler.cpu.assembly import (
     Variable,
 )
 from netrt.compiler.cpu.emit_fused import emit_fused
-from netrt.compiler.cpu.emit_matmul import emit_pack, emit_product
+from netrt.compiler.cpu.emit_matmul import emit_matmul, emit_pack
 from netrt.compiler.cpu.emit_rows import emit_scatter_add, emit_take
 from netrt.compiler.cpu.program import ENTRY
 from netrt.compiler.cpu.splitting import part_symbols
@@ -24,8 +24,8 @@ from netrt.compiler.cpu.target import Target
 from netrt.compiler.schedule.kernels import (
     Fused,
     Kernel,
-    Primitive,
     Repeat,
+    Routine,
     Schedule,
     Split,
     Statement,
@@ -36,14 +36,14 @@ from netrt.compiler.schedule.kernels import (
 from netrt.compiler.schedule.layout import STALE_BITS
 from netrt.compiler.schedule.lowering import parity
 from netrt.compiler.schedule.memory import MemoryPlan
-from netrt.ir.dims import Extent, total
+from netrt.ir.dims import Dim, total
 from netrt.ir.graph import Loop
 
 __all__: list[str] = []
 
-_PRIMITIVES: dict[str, Callable[[KernelWriter, Primitive], Units]] = {
+_ROUTINES: dict[str, Callable[[KernelWriter, Routine], Units]] = {
     "pack": emit_pack,
-    "product": emit_product,
+    "product": emit_matmul,
     "take": emit_take,
     "scatter_add": emit_scatter_add,
 }
@@ -86,13 +86,13 @@ class _Caller:
         return self.layout.address(self.frame, name)
 
     def enter_step(self, loop: Loop, done: Value) -> None:
-        steps = self.layout.extent(self.frame, loop.steps)
+        steps = self.layout.dim(self.frame, loop.steps)
         self.word(loop.name).store(steps - 1 - done if loop.reverse else done)
         self.word(parity(loop)).store(done & 1)
 
     def cycles(self, kernels: Sequence[Kernel]) -> Value:
         ticks = total(cost.ticks(kernel, self.layout.target) for kernel in kernels)
-        return self.layout.extent(self.frame, ticks) / cost.TICKS_PER_CYCLE
+        return self.layout.dim(self.frame, ticks) / cost.TICKS_PER_CYCLE
 
     def call(self, kernel: Kernel, pool: Value, place: str) -> None:
         function, layout = self.function, self.layout
@@ -100,10 +100,10 @@ class _Caller:
         if isinstance(kernel, Fused):
             factors = emit_fused(writer, kernel)
         else:
-            factors = _PRIMITIVES[kernel.op](writer, kernel)
+            factors = _ROUTINES[kernel.op](writer, kernel)
         units = function.constant(I64, 1)
-        for extent, size in factors:
-            units = units * (layout.extent(self.frame, extent + size - 1) / size)
+        for dim, size in factors:
+            units = units * (layout.dim(self.frame, dim + size - 1) / size)
         self.labels.append(place + describe(kernel))
         clocks = self.word(_CLOCKS).load(POINTER)
         clock = clocks.is_set().select(clocks.advanced(len(self.labels), I64), function.null)
@@ -145,15 +145,15 @@ class _Entry(_Caller):
             threads.flushing_subnormals(function, layout.target),
             threads.timing(clocks, layout.target),
         ):
-            for index, refresh in enumerate(schedule.refreshes):
+            for index, repack in enumerate(schedule.repacks):
                 with function.when((stale & (1 << min(index, STALE_BITS - 1))) > 0):
-                    self._statements(refresh.body, "")
+                    self._statements(repack.body, "")
             self._statements(schedule.body, "")
             function.enter(self._exit)
         function.call_void(threads.LEAVE, self._pool)
         function.call_void("@PyEval_RestoreThread", self._thread_state.get())
         block, offset = layout.plan.addresses[schedule.outputs[-1].buffer]
-        failed = self.word(block).load(POINTER).advanced(layout.extent(self.frame, offset), BYTE)
+        failed = self.word(block).load(POINTER).advanced(layout.dim(self.frame, offset), BYTE)
         function.module.export(f"@{ENTRY}", function, failed.load(I32))
         return function.module.text()
 
@@ -163,7 +163,7 @@ class _Entry(_Caller):
         ticks = _ticks(schedule.body, self.layout.target)
         is_long = function.constant(BOOL, True)
         if ticks is not None:
-            is_long = self.layout.extent(self.frame, ticks) > _WORTH_WAKING_TICKS
+            is_long = self.layout.dim(self.frame, ticks) > _WORTH_WAKING_TICKS
         with function.when(is_long | (stale > 0)):
             granted.set(function.call(POINTER, threads.ENTER, pool))
         return granted.get()
@@ -173,7 +173,7 @@ class _Entry(_Caller):
             if not isinstance(each, Repeat):
                 self.call(each, self._pool, place)
                 continue
-            steps = self.layout.extent(self.frame, each.loop.steps)
+            steps = self.layout.dim(self.frame, each.loop.steps)
             inner = f"{place}{describe(each)}: "
             if each.split:
                 self._split_loop(each, each.split, steps, inner)
@@ -188,7 +188,7 @@ class _Entry(_Caller):
     def _split_loop(self, repeat: Repeat, split: Split, steps: Value, place: str) -> None:
         """The parts meet only as often as signals must be looked at."""
         function = self.function
-        rows = self.layout.extent(self.frame, split.rows)
+        rows = self.layout.dim(self.frame, split.rows)
         parts = rows.at_most(split.parts)
         self.word(part_symbols(repeat.loop)[2]).store(rows / parts)  # for the estimate
         step_cycles = self.cycles(list(kernels_in(repeat.body))) + _EMPTY_STEP_CYCLES
@@ -210,7 +210,7 @@ class _Entry(_Caller):
         own = _Caller(function, self.layout, self.labels)
         with function.count(0, len(self.layout)) as word:
             own.frame.advanced(word, I64).store(shared_frame.advanced(word, I64).load(I64))
-        rows = self.layout.extent(own.frame, split.rows)
+        rows = self.layout.dim(own.frame, split.rows)
         parts = rows.at_most(split.parts)
         with function.count(begin, end) as part:
             first = part * rows / parts
@@ -238,7 +238,7 @@ class _Entry(_Caller):
             function.jump_if(raised < 0, self._exit)
 
 
-def _ticks(statements: Sequence[Statement], target: Target) -> Extent | None:
+def _ticks(statements: Sequence[Statement], target: Target) -> Dim | None:
     """None if a loop is split, which is decided with the threads in mind."""
     terms = []
     for each in statements:

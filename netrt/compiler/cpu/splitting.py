@@ -15,8 +15,8 @@ from netrt.compiler.schedule.kernels import (
 )
 from netrt.compiler.schedule.rows import Rows, find_rows, narrowed
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir import dims as extents
-from netrt.ir.dims import Extent, symbol
+from netrt.ir import dims
+from netrt.ir.dims import Dim, symbol
 from netrt.ir.graph import Loop
 
 __all__: list[str] = []
@@ -48,11 +48,9 @@ def split_loops(schedule: Schedule, target: Target) -> Schedule:
 def _parted(
     loop: Loop, kernels: list[Kernel], rows: Rows, outside: set[Buffer], threads: int
 ) -> Repeat:
-    parts = min(threads, rows.extent) if isinstance(rows.extent, int) else threads
+    parts = min(threads, rows.dim) if isinstance(rows.dim, int) else threads
     part, first, own = map(symbol, part_symbols(loop))
-    height = (
-        rows.extent // parts if isinstance(rows.extent, int) and rows.extent % parts == 0 else own
-    )
+    height = rows.dim // parts if isinstance(rows.dim, int) and rows.dim % parts == 0 else own
     # The loop's own buffers exist once for each part, so that no two threads write one cache line.
     private = {
         view.buffer: replace(view.buffer, size=(view.buffer.size + _PRIVATE_GAP) * parts)
@@ -68,20 +66,20 @@ def _parted(
         return replace(view, buffer=private[view.buffer], offset=offset)
 
     body = [
-        narrowed(kernel, cut, rows.extent, first, height) if cut else kernel
+        narrowed(kernel, cut, rows.dim, first, height) if cut else kernel
         for kernel, cut in zip(kernels, rows.cuts, strict=True)
     ]
-    return Repeat(loop, [with_views(k, privately) for k in body], Split(rows.extent, parts))
+    return Repeat(loop, [with_views(k, privately) for k in body], Split(rows.dim, parts))
 
 
 def _cycles(repeat: Repeat, target: Target) -> float:
     """The time of one step, with all threads at work."""
 
-    def typical(extent: Extent) -> int:
-        values = dict.fromkeys(extents.symbols_of(extent), _TYPICAL_EXTENT)
+    def typical(dim: Dim) -> int:
+        values = dict.fromkeys(dims.symbols_of(dim), _TYPICAL_EXTENT)
         if repeat.split:
             values[part_symbols(repeat.loop)[2]] = -(-typical_rows // repeat.split.parts)
-        return extents.evaluate(extent, values)
+        return dims.evaluate(dim, values)
 
     rows = repeat.split.rows if repeat.split else 0
     typical_rows = rows if isinstance(rows, int) else _TYPICAL_EXTENT

@@ -8,7 +8,7 @@ multiplies by it.
 import math
 
 from netrt.compiler.cpu.target import Target
-from netrt.ir.dims import Extent, Polynomial
+from netrt.ir.dims import Dim, Polynomial
 from netrt.ir.graph import (
     DType,
     Graph,
@@ -23,7 +23,7 @@ _MOST_SYMBOLIC_TILE_ROWS = 6  # there is code for each lower height too
 _TYPICAL_EXTENT = 192  # stands in for a symbolic one when tiles are compared
 
 
-def tile_products(graph: Graph, target: Target) -> Graph:
+def tile_matmuls(graph: Graph, target: Target) -> Graph:
     def rule(node: Node) -> Node | None:
         if node.op != "matmul":
             return None
@@ -40,7 +40,7 @@ def tile_products(graph: Graph, target: Target) -> Graph:
     return rewrite(graph, rule)
 
 
-def tile_rows(target: Target, vectors: int, rows: Extent) -> int:
+def tile_rows(target: Target, vectors: int, rows: Dim) -> int:
     """The height of tiles that are `vectors` wide: as even as fits the registers."""
     most = min(_MOST_TILE_ROWS, (target.vector_registers - vectors - 1) // vectors)
     if isinstance(rows, Polynomial):
@@ -48,7 +48,7 @@ def tile_rows(target: Target, vectors: int, rows: Extent) -> int:
     return math.ceil(rows / math.ceil(rows / most))
 
 
-def _panel_width(target: Target, dtype: DType, rows: Extent, columns: Extent) -> int:
+def _panel_width(target: Target, dtype: DType, rows: Dim, columns: Dim) -> int:
     lanes = target.lanes(dtype)
     m, n = (_TYPICAL_EXTENT if isinstance(x, Polynomial) else x for x in (rows, columns))
 

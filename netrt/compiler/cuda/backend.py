@@ -8,7 +8,7 @@ from netrt.compiler.cuda.executable import Executable
 from netrt.compiler.cuda.planning import format_plan, plan_launches, views_of
 from netrt.compiler.cuda.program import Program
 from netrt.compiler.cuda.target import Target
-from netrt.compiler.cuda.tiling import tile_products
+from netrt.compiler.cuda.tiling import tile_matmuls
 from netrt.compiler.pipeline import log_stage, stored, to_kernels
 from netrt.compiler.schedule.layout import Layout, to_bytes
 from netrt.compiler.schedule.memory import plan_memory
@@ -33,10 +33,10 @@ def compile_graph(graph: Graph, signature: Signature, device: Device) -> Executa
 
 
 def make_program(graph: Graph, signature: Signature, target: Target) -> Program:
-    kernels = to_kernels(graph, tile_products)
+    kernels = to_kernels(graph, tile_matmuls)
     plan = plan_launches(kernels, target)
     log_stage("schedule", functools.partial(format_plan, plan))
-    moments = [views_of(work) for works in (*plan.refreshes, plan.body) for work in works]
+    moments = [views_of(work) for works in (*plan.repacks, plan.body) for work in works]
     memory = plan_memory(moments, kernels.outputs, len(signature.labels), _GRAIN)
     program = emit_program(kernels, plan, memory, Layout.of(kernels, memory, signature), target)
     log_stage("emit", lambda: program.source)

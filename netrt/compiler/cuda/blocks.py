@@ -6,11 +6,11 @@ from netrt.compiler.cuda.launch import ROW, Launch, Resident
 from netrt.compiler.cuda.spreading import without_ones
 from netrt.compiler.cuda.target import THREADS, Target, pieces, typical
 from netrt.compiler.cuda.tiling import QUAD, tiling
-from netrt.compiler.schedule.kernels import Fused, Kernel, Primitive, with_views
+from netrt.compiler.schedule.kernels import Fused, Kernel, Routine, with_views
 from netrt.compiler.schedule.rows import Rows, narrowed
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir import dims as extents
-from netrt.ir.dims import Extent, divide, symbol
+from netrt.ir import dims
+from netrt.ir.dims import Dim, divide, symbol
 from netrt.ir.graph import Loop
 
 __all__: list[str] = []
@@ -25,17 +25,17 @@ def in_blocks(
 ) -> Launch | None:
     """A launch with a block for each row. None if what the blocks cannot share does not fit."""
     stages = [
-        narrowed(kernel, cut, rows.extent, symbol(ROW), 1) if cut else kernel
+        narrowed(kernel, cut, rows.dim, symbol(ROW), 1) if cut else kernel
         for kernel, cut in zip(kernels, rows.cuts, strict=True)
     ]
-    launch = Launch(stages, rows.extent, loop)
+    launch = Launch(stages, rows.dim, loop)
     written = dict.fromkeys(view.buffer for stage in stages for view in stage.writes)
     moves: dict[Buffer, Callable[[View], View]] = {}
     # What has no rows is computed by every block, so it is the first to need a place of its own.
     for buffer in sorted((x for x in written if x not in outside), key=rows.strides.__contains__):
         if move := _into_shared_memory(buffer, rows, launch):
             moves[buffer] = move
-        elif buffer not in rows.strides and rows.extent != 1:
+        elif buffer not in rows.strides and rows.dim != 1:
             return None
     moved = (
         with_views(x, lambda v: moves[v.buffer](v) if v.buffer in moves else v) for x in stages
@@ -50,7 +50,7 @@ def _into_shared_memory(
     buffer: Buffer, rows: Rows, launch: Launch
 ) -> Callable[[View], View] | None:
     """Makes room for one row of a buffer. Returns what turns a narrowed view into one of that."""
-    count, stride = (rows.extent, rows.strides[buffer]) if buffer in rows.strides else (1, 1)
+    count, stride = (rows.dim, rows.strides[buffer]) if buffer in rows.strides else (1, 1)
     period = count * stride
     repeats = divide(buffer.size, period)
     size = None if repeats is None else repeats * stride
@@ -62,14 +62,14 @@ def _into_shared_memory(
     home = Buffer("shared", size, buffer.dtype, launch.shared_bytes)
     launch.shared_bytes = end
 
-    def closed_up(distance: Extent) -> Extent:
+    def closed_up(distance: Dim) -> Dim:
         """Each whole period had all the rows in it, and now has one."""
         periods = divide(distance, period)
         return distance if periods is None else periods * stride
 
     def move(view: View) -> View:
-        offset = extents.substitute(view.offset, {ROW: 0})
-        within = extents.remainder(offset, period)
+        offset = dims.substitute(view.offset, {ROW: 0})
+        within = dims.remainder(offset, period)
         strides = tuple(map(closed_up, view.strides))
         return View(home, within + closed_up(offset - within), view.shape, strides)
 
@@ -80,7 +80,7 @@ def _keep_weights(launch: Launch, target: Target) -> None:
     """Weights that a thread reads in every step are read once: into registers while they last."""
     registers = _WEIGHT_REGISTERS
     for number, stage in enumerate(launch.stages):
-        if not (isinstance(stage, Primitive) and stage.op == "product" and stage.panel_width):
+        if not (isinstance(stage, Routine) and stage.op == "product" and stage.panel_width):
             continue
         tiles = tiling(stage, 1)
         if tiles.width < typical(stage.result.shape[-1]):  # a thread has no columns of its own

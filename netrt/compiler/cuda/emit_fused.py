@@ -23,11 +23,11 @@ def emit_fused(writer: Writer, kernel: Fused) -> None:
     kept, _, group, spacing = shares
     index, each_tile = index_type(shares.results), THREADS // group
     reductions = {n: x for n, x in enumerate(kernel.instructions) if x.op in REDUCTIONS}
-    exists = f"kept < {writer.extent(shares.results)}"
+    exists = f"kept < {writer.dim(shares.results)}"
     with writer.tiles([writer.pieces(shares.results, each_tile)], index):
         own = f"thread % {spacing}" if spacing > 1 else f"thread / {group}"
         writer.line(f"const {index} kept = tile * {each_tile} + {own};")
-        at = writer.unflatten("kept", [writer.extent(axis.extent) for axis in kept], index)
+        at = writer.unflatten("kept", [writer.dim(axis.dim) for axis in kept], index)
         if not reductions:
             with writer.block(f"if ({exists})"):
                 _body(writer, kernel, kept, at)
@@ -51,10 +51,10 @@ def emit_fused(writer: Writer, kernel: Fused) -> None:
 def _terms(writer: Writer, kernel: Fused, shares: Spread, at: list[str]) -> None:
     (kept, reduced, group, _), terms = shares, shares.terms
     index, parts = index_type(terms), writer.launch.parts
-    first = f"member + {writer.extent(group * symbol(PART))}" if parts > 1 else "member"
-    header = f"for ({index} term = {first}; term < {writer.extent(terms)}; term += {group * parts})"
+    first = f"member + {writer.dim(group * symbol(PART))}" if parts > 1 else "member"
+    header = f"for ({index} term = {first}; term < {writer.dim(terms)}; term += {group * parts})"
     with writer.block(header, _UNROLLED):
-        within = writer.unflatten("term", [writer.extent(axis.extent) for axis in reduced], index)
+        within = writer.unflatten("term", [writer.dim(axis.dim) for axis in reduced], index)
         _body(writer, kernel, kept + reduced, at + within)
 
 
@@ -83,5 +83,5 @@ def _body(writer: Writer, kernel: Fused, axes: Sequence[Axis], at: Sequence[str]
 
 
 def _along(view: View, axes: Sequence[Axis]) -> View:
-    shape, strides = tuple(x.extent for x in axes), tuple(x.strides[view] for x in axes)
+    shape, strides = tuple(x.dim for x in axes), tuple(x.strides[view] for x in axes)
     return View(view.buffer, view.offset, shape, strides)

@@ -10,28 +10,28 @@ from netrt.compiler.cuda.spreading import PART
 from netrt.compiler.cuda.target import THREADS, pieces, typical
 from netrt.compiler.cuda.tiling import PANEL, QUAD, tiling
 from netrt.compiler.cuda.writer import Writer, index_type
-from netrt.compiler.schedule.kernels import Primitive
+from netrt.compiler.schedule.kernels import Routine
 from netrt.compiler.schedule.views import View
-from netrt.ir.dims import Extent, divide, product, symbol
+from netrt.ir.dims import Dim, divide, product, symbol
 
 __all__: list[str] = []
 
 
-def emit_pack(writer: Writer, kernel: Primitive) -> None:
+def emit_pack(writer: Writer, kernel: Routine) -> None:
     (matrix,) = kernel.reads
     panels = _panels(kernel.result, matrix.shape[0])
     size = product(panels.shape)
     index = index_type(size)
     with writer.tiles([writer.pieces(size, THREADS)], index):
         writer.line(f"const {index} at = tile * {THREADS} + thread;")
-        panel, k, within = at = writer.unflatten("at", [*map(writer.extent, panels.shape)], index)
+        panel, k, within = at = writer.unflatten("at", [*map(writer.dim, panels.shape)], index)
         writer.line(f"const {index} column = {panel} * {PANEL} + {within};")
         with writer.block(f"if (at < {size})"):
             element = writer.load(matrix, [k, "column"])
             writer.store(panels, at, f"column < {matrix.shape[1]} ? {element} : 0")
 
 
-def _panels(packed: View, depth: Extent) -> View:
+def _panels(packed: View, depth: Dim) -> View:
     panels = packed.reshaped((typical(packed.shape[0]) // typical(depth * PANEL), depth, PANEL))
     assert panels is not None
     return panels
@@ -49,7 +49,7 @@ class _Terms(NamedTuple):
 class Product:
     """Threads beyond an edge of the result repeat the edge's work, and store nothing."""
 
-    def __init__(self, writer: Writer, kernel: Primitive, number: int) -> None:
+    def __init__(self, writer: Writer, kernel: Routine, number: int) -> None:
         self._writer, self._kernel = writer, kernel
         self._tiling = tiling(kernel, writer.sharers)
         self._resident = writer.launch.resident.get(number, Resident())
@@ -77,7 +77,7 @@ class Product:
     def emit(self) -> None:
         writer, (height, lanes), index = self._writer, self._tiling, self._index
         a, _, *addends = self._kernel.reads
-        counts = [*map(writer.extent, self._batch), writer.pieces(self._rows, height)]
+        counts = [*map(writer.dim, self._batch), writer.pieces(self._rows, height)]
         counts.append(writer.pieces(self._columns, self._tiling.width))
         sums = QUAD * height
         owned = max(1, sums // lanes)  # the sums that a lane is left with
@@ -108,7 +108,7 @@ class Product:
         if not (stripes := self._writer.launch.stripes):
             return column
         width, period = stripes
-        first = self._writer.extent(width * symbol(PART))
+        first = self._writer.dim(width * symbol(PART))
         return f"({column} / {width} * {period} + {column} % {width} + {first})"
 
     def _find_columns(self, across: str) -> None:
@@ -138,7 +138,7 @@ class Product:
         with writer.block(header, terms.unroll):
             writer.line(f"const {index} k = term * {lanes} + lane;")
             if divide(self._depth, lanes) is None:
-                writer.line(f"if (k >= {writer.extent(self._depth)}) continue;")
+                writer.line(f"if (k >= {writer.dim(self._depth)}) continue;")
             yield
 
     def _weights(self, batch: list[str]) -> str:
@@ -154,11 +154,11 @@ class Product:
         position = writer.position(_panels(b, self._depth), at)
         return f"load_quad(&{writer.pointer(b.buffer)}[{position}])"
 
-    def _clamped(self, value: str, extent: Extent, tile: int, size: int = 1) -> str:
-        """An index at which `size` elements are within the extent."""
-        if divide(extent, tile) is not None:
+    def _clamped(self, value: str, dim: Dim, tile: int, size: int = 1) -> str:
+        """An index at which `size` elements are within the dim."""
+        if divide(dim, tile) is not None:
             return f"({value})"
-        return f"op::minimum<{self._index}>({value}, {self._writer.extent(extent - size)})"
+        return f"op::minimum<{self._index}>({value}, {self._writer.dim(dim - size)})"
 
     @contextmanager
     def _own_results(self, owned: int) -> Iterator[None]:
@@ -168,7 +168,7 @@ class Product:
         with writer.block(f"for (int own = 0; own < {owned}; ++own)", owned):
             writer.line(f"const int sum = lane * {sums} / {lanes} + own;")
             writer.line(f"const {self._index} i = top + sum / {QUAD}, j = left + sum % {QUAD};")
-            tests = [f"i < {writer.extent(self._rows)}", f"j < {writer.extent(self._columns)}"]
+            tests = [f"i < {writer.dim(self._rows)}", f"j < {writer.dim(self._columns)}"]
             if lanes > sums:  # several lanes end with each sum
                 tests.append(f"lane % {lanes // sums} == 0")
             with writer.block(f"if ({' && '.join(tests)})"):

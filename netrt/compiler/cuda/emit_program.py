@@ -23,22 +23,22 @@ from netrt.ir.graph import Loop
 __all__: list[str] = []
 
 _HEAD = 'extern "C" __global__ void __launch_bounds__(THREADS) {}(Word* frame, int ahead) {{'
-_PRIMITIVES = {"pack": emit_pack, "take": emit_take, "scatter_add": emit_scatter_add}
+_ROUTINES = {"pack": emit_pack, "take": emit_take, "scatter_add": emit_scatter_add}
 
 
 def emit_program(
     schedule: Schedule, plan: Plan, memory: MemoryPlan, layout: Layout, target: Target
 ) -> Program:
     module = _Module(list(loops_in(schedule.body)), memory, layout.symbols, target)
-    refreshes = [
+    repacks = [
         [module.define(work, []) for work in works if isinstance(work, Launch)]
-        for works in plan.refreshes
+        for works in plan.repacks
     ]
     commands = module.commands(plan.body, [])
     return Program(
         source="\n".join([(Path(__file__).parent / "prelude.cuh").read_text(), *module.texts]),
         functions=module.functions,
-        refreshes=refreshes,
+        repacks=repacks,
         commands=commands,
         blocks=module.blocks,
         counters=len(module.loops),
@@ -88,9 +88,7 @@ class _Module:
 
     def _define_advance(self, loop: Loop) -> int:
         writer, done = Writer(Launch([]), 1), f"frame[{self._words[loop]}]"
-        writer.line(
-            f"if (threadIdx.x == 0) {done} = ({done} + ahead) % {writer.extent(loop.steps)};"
-        )
+        writer.line(f"if (threadIdx.x == 0) {done} = ({done} + ahead) % {writer.dim(loop.steps)};")
         return self._add(writer, (1, 1), [])
 
     def _add(self, writer: Writer, grid: tuple[int, int], finished: list[Loop]) -> int:
@@ -102,11 +100,11 @@ class _Module:
                 address = f"reinterpret_cast<{type_}*>(shared + {buffer.source})"
             else:
                 block, offset = self._memory.addresses[buffer]
-                address = f"global<{type_}>(frame[{self._words[block]}] + {writer.extent(offset)})"
+                address = f"global<{type_}>(frame[{self._words[block]}] + {writer.dim(offset)})"
             lines.append(f"{type_}* const {name} = {address};")
         values = {PART: "blockIdx.y"}
         for loop in (loop for loop in finished if parity(loop) in writer.symbols):
-            values[parity(loop)] = f"{writer.extent(loop.steps)} & 1"
+            values[parity(loop)] = f"{writer.dim(loop.steps)} & 1"
         values = {name: f"frame[{self._words[name]}]" for name in self._symbols} | values
         used = [f"const Word {x} = {value};" for x, value in values.items() if x in writer.symbols]
         name = f"kernel{len(self.functions)}"
@@ -118,7 +116,7 @@ class _Module:
 
 def _enter_step(writer: Writer, loop: Loop) -> None:
     done = f"{loop.name}_done"
-    step = f"{writer.extent(loop.steps - 1)} - {done}" if loop.reverse else done
+    step = f"{writer.dim(loop.steps - 1)} - {done}" if loop.reverse else done
     writer.line(f"const Word {loop.name} = {step}, {parity(loop)} = {done} & 1;")
 
 
@@ -132,11 +130,11 @@ def _emit_stages(writer: Writer, launch: Launch) -> None:
         products[number].emit_loading()
     with ExitStack() as loops:
         if launch.rows is not None:
-            rows = writer.extent(launch.rows)
+            rows = writer.dim(launch.rows)
             header = f"for (Word {ROW} = blockIdx.x; {ROW} < {rows}; {ROW} += gridDim.x)"
             loops.enter_context(writer.block(header, unroll=1))
         if launch.loop:
-            done, steps = f"{launch.loop.name}_done", writer.extent(launch.loop.steps)
+            done, steps = f"{launch.loop.name}_done", writer.dim(launch.loop.steps)
             header = f"for (Word {done} = 0; {done} < {steps}; ++{done})"
             loops.enter_context(writer.block(header, unroll=1))
             _enter_step(writer, launch.loop)
@@ -153,6 +151,6 @@ def _emit_stages(writer: Writer, launch: Launch) -> None:
                 elif number in products:
                     products[number].emit()
                 else:
-                    _PRIMITIVES[stage.op](writer, stage)
+                    _ROUTINES[stage.op](writer, stage)
         if launch.rows is not None:
             writer.line("__syncthreads();")

@@ -145,7 +145,7 @@ class Instance:
                 stale |= bits
         return [
             (function, 0)
-            for number, functions in enumerate(self._program.refreshes)
+            for number, functions in enumerate(self._program.repacks)
             if stale >> min(number, STALE_BITS - 1) & 1
             for function in functions
         ]

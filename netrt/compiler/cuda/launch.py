@@ -7,7 +7,7 @@ from netrt.compiler.cuda.spreading import spread
 from netrt.compiler.cuda.target import THREADS, WARP, Target, pieces, typical
 from netrt.compiler.cuda.tiling import tiling
 from netrt.compiler.schedule.kernels import Fused, Kernel, Repeat, describe
-from netrt.ir.dims import Extent, Polynomial, product
+from netrt.ir.dims import Dim, Polynomial, product
 from netrt.ir.graph import Loop
 
 __all__: list[str] = []
@@ -47,11 +47,11 @@ class Stripes(NamedTuple):
 class Launch:
     """Without `rows`, all blocks share one stage. With them, a block does all stages for a row.
 
-    Blocks take one piece of work after another, so any grid is right for any extents.
+    Blocks take one piece of work after another, so any grid is right for any dims.
     """
 
     stages: list[Kernel]
-    rows: Extent | None = None
+    rows: Dim | None = None
     loop: Loop | None = None  # whose steps the blocks go through by themselves
     parts: int = 1  # of the stage's reductions: the grid's second axis
     stripes: Stripes | None = None  # or else these are
@@ -60,7 +60,7 @@ class Launch:
 
     @property
     def height(self) -> int:
-        """The grid's second extent."""
+        """The grid's second dim."""
         return self.stripes.period // self.stripes.width if self.stripes else self.parts
 
     def sharers(self, target: Target) -> int:

@@ -18,8 +18,8 @@ from netrt.compiler.cuda.target import Target
 from netrt.compiler.schedule.kernels import (
     Fused,
     Kernel,
-    Primitive,
     Repeat,
+    Routine,
     Schedule,
     Statement,
     describe,
@@ -42,18 +42,18 @@ class Replay(NamedTuple):
     body: list["Work"]
 
 
-Work: TypeAlias = Launch | Replay | Primitive  # the last is a "matmul", for cuBLAS
+Work: TypeAlias = Launch | Replay | Routine  # the last is a "matmul", for cuBLAS
 
 
 class Plan(NamedTuple):
-    refreshes: list[list[Work]]
+    repacks: list[list[Work]]
     body: list[Work]
 
 
 def plan_launches(schedule: Schedule, target: Target) -> Plan:
     planner = _Planner(schedule, target)
-    refreshes = [planner.plan(refresh.body) for refresh in schedule.refreshes]
-    return Plan(refreshes, planner.plan(schedule.body))
+    repacks = [planner.plan(repack.body) for repack in schedule.repacks]
+    return Plan(repacks, planner.plan(schedule.body))
 
 
 class _Planner:
@@ -71,7 +71,7 @@ class _Planner:
             for each in run:
                 if isinstance(each, Repeat):
                     works.append(self._loop(each))
-                elif isinstance(each, Primitive) and each.op == "matmul":
+                elif isinstance(each, Routine) and each.op == "matmul":
                     works.append(each)
                 else:
                     works.append(Launch([each]))
@@ -115,9 +115,9 @@ class _Planner:
         self, kernels: list[Kernel], guess: Rows | None, loop: Loop | None = None
     ) -> Launch | None:
         outside = self._outside(kernels)
-        ways = [guess and follow_rows(kernels, guess.extent, guess.strides, outside)]
+        ways = [guess and follow_rows(kernels, guess.dim, guess.strides, outside)]
         # One block can do anything, but would be slow if a symbol turned out large.
-        if all(isinstance(extent, int) for view in views_in(kernels) for extent in view.shape):
+        if all(isinstance(dim, int) for view in views_in(kernels) for dim in view.shape):
             ways.append(Rows(1, [None] * len(kernels), {}))
         launches = [in_blocks(kernels, rows, outside, loop, self._target) for rows in ways if rows]
         return min(filter(None, launches), key=lambda x: self._cycles([x]), default=None)
@@ -137,7 +137,7 @@ def _has_work(statement: Statement) -> bool:
 
 def _is_plain(statement: Statement) -> bool:
     """Whether it can be a stage. Products read what is packed through the read-only cache."""
-    if isinstance(statement, Primitive):
+    if isinstance(statement, Routine):
         return statement.op not in ("matmul", "pack")
     return isinstance(statement, Fused)
 
@@ -157,7 +157,7 @@ def _products_first(kernels: list[Kernel]) -> list[Kernel]:
     ordered: list[Kernel] = []
     waiting: list[Kernel] = []
     for kernel in kernels:
-        if isinstance(kernel, Primitive) and kernel.op == "product":
+        if isinstance(kernel, Routine) and kernel.op == "product":
             if depends(kernel, waiting):
                 ordered, waiting = ordered + waiting, []
             ordered.append(kernel)
@@ -183,5 +183,5 @@ def format_plan(plan: Plan) -> str:
             else:
                 yield f"cuBLAS {describe(work)}"
 
-    refreshes = [f"if stale: {'; '.join(map(str.strip, lines(x)))}" for x in plan.refreshes]
-    return "\n".join([*refreshes, *lines(plan.body)])
+    repacks = [f"if stale: {'; '.join(map(str.strip, lines(x)))}" for x in plan.repacks]
+    return "\n".join([*repacks, *lines(plan.body)])

@@ -9,7 +9,7 @@ was captured in a graph is right in any later call, for any arrays and any numbe
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from netrt.compiler.schedule.layout import Layout, Located, from_bytes
-from netrt.ir.dims import Extent
+from netrt.ir.dims import Dim
 
 __all__: list[str] = []
 
@@ -31,7 +31,7 @@ class LibraryProduct(NamedTuple):
 
 
 class Steps(NamedTuple):
-    steps: Extent
+    steps: Dim
     body: list["Command"]
     advance: int  # the function that adds `ahead` to the steps done, and ends at 0
     kind: Literal["steps"] = "steps"
@@ -43,7 +43,7 @@ Command: TypeAlias = Launches | LibraryProduct | Steps
 class Program(NamedTuple):
     source: str
     functions: list[Function]
-    refreshes: list[list[int]]  # the functions that pack each weight
+    repacks: list[list[int]]  # the functions that pack each weight
     commands: list[Command]
     blocks: list[int]  # those whose addresses are in the frame
     counters: int  # the frame's last words

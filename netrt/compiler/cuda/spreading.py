@@ -7,7 +7,7 @@ from netrt.compiler.cuda.target import THREADS, WARP, Target, pieces, typical
 from netrt.compiler.schedule.axes import Axis, merged_axes
 from netrt.compiler.schedule.kernels import Fused, Instruction, with_views
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import Extent, product, symbol
+from netrt.ir.dims import Dim, product, symbol
 from netrt.ir.graph import REDUCTIONS
 
 __all__: list[str] = []
@@ -27,12 +27,12 @@ class Spread(NamedTuple):
     spacing: int
 
     @property
-    def results(self) -> Extent:
-        return product(axis.extent for axis in self.kept)
+    def results(self) -> Dim:
+        return product(axis.dim for axis in self.kept)
 
     @property
-    def terms(self) -> Extent:
-        return product(axis.extent for axis in self.reduced)
+    def terms(self) -> Dim:
+        return product(axis.dim for axis in self.reduced)
 
     @property
     def tiles(self) -> int:
@@ -41,8 +41,8 @@ class Spread(NamedTuple):
 
 
 def without_ones(kernel: Fused) -> Fused:
-    """The kernel without its axes of extent 1."""
-    axes = [axis for axis, extent in enumerate(kernel.shape) if extent != 1]
+    """The kernel without its axes of dim 1."""
+    axes = [axis for axis, dim in enumerate(kernel.shape) if dim != 1]
     shape = tuple(kernel.shape[axis] for axis in axes)
     return with_views(replace(kernel, shape=shape), lambda view: view.transposed(axes))
 
@@ -83,7 +83,7 @@ def in_two_stages(kernel: Fused, parts: int) -> tuple[Fused, Fused]:
             first.append(each)
             continue
         pairs = zip(kernel.shape, each.result.strides, strict=True)
-        kept = tuple(1 if stride == 0 else extent for extent, stride in pairs)
+        kept = tuple(1 if stride == 0 else dim for dim, stride in pairs)
         shape = (parts, *kept)
         partial = View.whole(Buffer("temporary", product(shape), each.dtype), shape)
         first.append(each._replace(result=partial.row(symbol(PART)).broadcast(kernel.shape)))

@@ -12,23 +12,23 @@ from netrt.compiler.cuda.launch import Launch, Stripes
 from netrt.compiler.cuda.spreading import PART
 from netrt.compiler.cuda.target import Target
 from netrt.compiler.cuda.tiling import PANEL
-from netrt.compiler.schedule.kernels import Fused, Kernel, Primitive, with_views
+from netrt.compiler.schedule.kernels import Fused, Kernel, Routine, with_views
 from netrt.compiler.schedule.rows import Rows, follow_rows
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import Extent, divide, symbol
+from netrt.ir.dims import Dim, divide, symbol
 
 __all__: list[str] = []
 
 _HEIGHTS, _WIDTHS = (1, 2, 4, 8), [PANEL << power for power in range(5)]
-_MOST_STRIPES = 65_535  # CUDA's limit on a grid's second extent
+_MOST_STRIPES = 65_535  # CUDA's limit on a grid's second dim
 
 
 def striped_launches(
     kernels: list[Kernel], rows: Rows | None, outside: set[Buffer], target: Target
 ) -> Iterator[Launch]:
     """The ways to do all the kernels in one launch, with a block for some rows of each stripe."""
-    match [kernel for kernel in kernels if isinstance(kernel, Primitive)]:
-        case [Primitive(op="product") as product] if product.panel_width:
+    match [kernel for kernel in kernels if isinstance(kernel, Routine)]:
+        case [Routine(op="product") as product] if product.panel_width:
             at = next(number for number, kernel in enumerate(kernels) if kernel is product)
         case _:
             return
@@ -38,13 +38,13 @@ def striped_launches(
 
 
 def _taller(
-    kernels: list[Kernel], rows: Rows | None, outside: set[Buffer], count: Extent
+    kernels: list[Kernel], rows: Rows | None, outside: set[Buffer], count: Dim
 ) -> Iterator[Rows]:
     """Groups of rows, as rows: a block that has several reads each weight once for all of them."""
     if count == 1 and all(isinstance(n, int) for kernel in kernels for n in kernel.writes[0].shape):
         yield Rows(1, [None] * len(kernels), {})
     for height in _HEIGHTS:
-        if rows and (groups := divide(rows.extent, height)):
+        if rows and (groups := divide(rows.dim, height)):
             seeds = {buffer: stride * height for buffer, stride in rows.strides.items()}
             if found := follow_rows(kernels, groups, seeds, outside):
                 yield found
@@ -57,7 +57,7 @@ def _in_stripes(launch: Launch, at: int) -> Iterator[Launch]:
     to an element that it has read.
     """
     before, product, after = launch.stages[:at], launch.stages[at], launch.stages[at + 1 :]
-    assert isinstance(product, Primitive)
+    assert isinstance(product, Routine)
     if any(view.buffer.kind != "shared" for stage in before for view in stage.writes):
         return
     fused = [stage for stage in after if isinstance(stage, Fused)]
@@ -82,7 +82,7 @@ def _in_stripes(launch: Launch, at: int) -> Iterator[Launch]:
 def _keeps_columns(view: View, period: int) -> bool:
     """Whether every element's position and its last index differ by a multiple of the period."""
     axes = zip(view.shape[:-1], view.strides[:-1], strict=True)
-    others = [view.offset, *(stride for extent, stride in axes if extent != 1)]
+    others = [view.offset, *(stride for dim, stride in axes if dim != 1)]
     return view.strides[-1] == 1 and all(divide(each, period) is not None for each in others)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from netrt.ir.dims import Extent, evaluate, symbols_of
+from netrt.ir.dims import Dim, evaluate, symbols_of
 
 __all__: list[str] = []
 
@@ -22,11 +22,11 @@ class Target(NamedTuple):
         return cls(attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"])
 
 
-def typical(extent: Extent, symbol: int = 64) -> int:
-    """A number that stands in for an extent when work is shared out. Any is right, if not quick."""
-    if isinstance(extent, int):
-        return extent
-    return max(1, evaluate(extent, dict.fromkeys(symbols_of(extent), symbol)))
+def typical(dim: Dim, symbol: int = 64) -> int:
+    """A number that stands in for a dim when work is shared out. Any is right, if not quick."""
+    if isinstance(dim, int):
+        return dim
+    return max(1, evaluate(dim, dict.fromkeys(symbols_of(dim), symbol)))
 
 
 def pieces(count: int, size: int) -> int:

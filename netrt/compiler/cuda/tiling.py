@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from netrt.compiler.cuda.target import THREADS, WARP, pieces, typical
 from netrt.compiler.passes.matmuls import is_given
-from netrt.compiler.schedule.kernels import Primitive
+from netrt.compiler.schedule.kernels import Routine
 from netrt.ir.dims import Polynomial, product
 from netrt.ir.graph import Graph, Node, rewrite
 
@@ -26,7 +26,7 @@ _PER_WEIGHT = {"registers": 0, "shared": 4 * _PER_ROW, "cache": 120}
 _PER_TILE, _PER_SHUFFLE_ROUND = 250, 40
 
 
-def tile_products(graph: Graph) -> Graph:
+def tile_matmuls(graph: Graph) -> Graph:
     """A `matmul` that stays is for cuBLAS, which a captured graph cannot call.
 
     The others become `product(a, b)`. If b is used again and again, it is first laid out by `pack`
@@ -65,17 +65,17 @@ class Tiling(NamedTuple):
         """How many terms have their loads in flight together. Each load takes a register."""
         return 8 if self.height <= 4 else 4
 
-    def tiles(self, kernel: Primitive) -> int:
+    def tiles(self, kernel: Routine) -> int:
         """How many blocks the product has work for."""
         *batch, rows, columns = kernel.result.shape
         across = pieces(typical(columns), self.width)
         return typical(product(batch)) * pieces(typical(rows), self.height) * across
 
-    def terms(self, kernel: Primitive) -> int:
+    def terms(self, kernel: Routine) -> int:
         """How many of each sum's terms are one thread's."""
         return pieces(typical(kernel.reads[0].shape[-1]), self.lanes)
 
-    def cycles(self, kernel: Primitive, blocks: int, registers: int = 0, shared: int = 0) -> float:
+    def cycles(self, kernel: Routine, blocks: int, registers: int = 0, shared: int = 0) -> float:
         """With the weights of so many terms in registers, and of so many in shared memory."""
         terms = self.terms(kernel)
         places = {"registers": registers, "shared": shared, "cache": terms - registers - shared}
@@ -85,7 +85,7 @@ class Tiling(NamedTuple):
         return pieces(self.tiles(kernel), blocks) * each * kernel.result.dtype.itemsize / 4
 
 
-def tiling(kernel: Primitive, blocks: int) -> Tiling:
+def tiling(kernel: Routine, blocks: int) -> Tiling:
     """The quickest, if so many blocks run at once."""
     choices = [Tiling(height, 1 << power) for height in (1, 2, 4, 8) for power in range(6)]
     return min(choices, key=lambda choice: choice.cycles(kernel, blocks))

@@ -9,7 +9,7 @@ from netrt.compiler.cuda import arithmetic
 from netrt.compiler.cuda.launch import Launch
 from netrt.compiler.cuda.target import pieces
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import Extent, Polynomial, product, symbols_of
+from netrt.ir.dims import Dim, Polynomial, product, symbols_of
 
 __all__: list[str] = []
 
@@ -18,9 +18,9 @@ _FITS_AN_INT = 1 << 30  # with room for a loop's last stride
 _MOST_UNROLLED_TILES = 4
 
 
-def index_type(extent: Extent) -> str:
+def index_type(dim: Dim) -> str:
     """Arithmetic in 32 bits is quicker, where it surely suffices."""
-    return "int" if isinstance(extent, int) and extent < _FITS_AN_INT else "Word"
+    return "int" if isinstance(dim, int) and dim < _FITS_AN_INT else "Word"
 
 
 class Writer:
@@ -47,15 +47,15 @@ class Writer:
         self._depth -= 1
         self.line("}")
 
-    def extent(self, extent: Extent) -> str:
+    def dim(self, dim: Dim) -> str:
         """Symbols are `Word`s."""
-        self.symbols.update(symbols_of(extent))
-        return f"({extent})" if isinstance(extent, Polynomial) or extent < 0 else str(extent)
+        self.symbols.update(symbols_of(dim))
+        return f"({dim})" if isinstance(dim, Polynomial) or dim < 0 else str(dim)
 
-    def pieces(self, extent: Extent, size: int) -> str:
-        if isinstance(extent, int):
-            return str(pieces(extent, size))
-        return self.extent(extent) if size == 1 else f"({self.extent(extent + size - 1)} / {size})"
+    def pieces(self, dim: Dim, size: int) -> str:
+        if isinstance(dim, int):
+            return str(pieces(dim, size))
+        return self.dim(dim) if size == 1 else f"({self.dim(dim + size - 1)} / {size})"
 
     @property
     def team(self) -> tuple[str, str]:
@@ -91,17 +91,17 @@ class Writer:
         for i, stride in zip(index, view.strides, strict=True):
             if stride != 0:
                 i = f"Word({i})" if wide else i
-                terms.append(i if stride == 1 else f"{i} * {self.extent(stride)}")
+                terms.append(i if stride == 1 else f"{i} * {self.dim(stride)}")
         if view.offset != 0 or not terms:
             far = isinstance(view.offset, int) and view.offset >= _FITS_AN_INT
-            terms.append(f"{view.offset}LL" if far else self.extent(view.offset))
+            terms.append(f"{view.offset}LL" if far else self.dim(view.offset))
         return " + ".join(terms)
 
     def load(self, view: View, index: Sequence[str]) -> str:
         buffer, dtype = view.buffer, view.dtype
         if buffer.kind == "scalar":
             if isinstance(buffer.source, Polynomial):
-                return arithmetic.cast(self.extent(buffer.source), _INT64, dtype)
+                return arithmetic.cast(self.dim(buffer.source), _INT64, dtype)
             return arithmetic.literal(buffer.source, dtype)
         position = self.position(view, index)
         if buffer.kind == "iota":

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from netrt.compiler.passes.fission import cut_loops
 from netrt.compiler.passes.loops import (
-    hoist_products,
+    hoist_matmuls,
     shorten_histories,
-    sink_products,
+    sink_matmuls,
     sink_reductions,
     sink_sums,
-    split_products,
+    split_matmuls,
 )
-from netrt.compiler.passes.matmuls import expand_thin_products, merge_products
+from netrt.compiler.passes.matmuls import expand_thin_matmuls, merge_matmuls
 from netrt.compiler.passes.stacks import share_stacks
 from netrt.ir.graph import Graph
 from netrt.ir.simplify import simplify
@@ -23,13 +23,13 @@ Pass = Callable[[Graph], Graph]
 PASSES: list[Pass] = [
     simplify,
     cut_loops,
-    hoist_products,
+    hoist_matmuls,
     sink_sums,
-    split_products,
-    sink_products,
-    expand_thin_products,
+    split_matmuls,
+    sink_matmuls,
+    expand_thin_matmuls,
     sink_reductions,
-    merge_products,
+    merge_matmuls,
     share_stacks,
     shorten_histories,
 ]

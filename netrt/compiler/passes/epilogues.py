@@ -1,14 +1,14 @@
 """Letting a back end's `product(a, b, *addends)` take over the additions that follow it."""
 
 from netrt.ir import build
-from netrt.ir.dims import Extent
+from netrt.ir.dims import Dim
 from netrt.ir.graph import Graph, Loop, Node, depth, replace, users, without_reshapes
 from netrt.ir.simplify import simplify
 
 __all__: list[str] = []
 
 
-def fold_additions(graph: Graph) -> Graph:
+def fuse_epilogues(graph: Graph) -> Graph:
     """Add to a product while its tiles are in registers."""
     readers = users(graph)
 
@@ -45,5 +45,5 @@ def fold_additions(graph: Graph) -> Graph:
     return simplify(replace(graph, rule))
 
 
-def _without_ones(node: Node) -> list[Extent]:
-    return [extent for extent in node.shape if extent != 1]
+def _without_ones(node: Node) -> list[Dim]:
+    return [dim for dim in node.shape if dim != 1]

@@ -6,7 +6,7 @@ is a sequence, whose products can be done for all steps at once.
 
 import dataclasses
 
-from netrt.compiler.passes.loops import is_weight_product
+from netrt.compiler.passes.loops import is_weight_matmul
 from netrt.ir import build
 from netrt.ir.graph import LOOP_RESULTS, Graph, Node, replace, walk
 from netrt.ir.simplify import simplify
@@ -39,7 +39,7 @@ def _independent_carries(run: Node) -> list[int]:
         node: _carries(_inside(run, [node]))
         for nodes in needs
         for node in nodes
-        if is_weight_product(node)
+        if is_weight_matmul(node)
     }
     reads = [_carries(nodes) for nodes in needs]
     for start in range(len(needs)):

@@ -4,8 +4,7 @@ import functools
 from collections.abc import Mapping
 
 from netrt.compiler.passes.slices import is_column_block
-from netrt.ir import build
-from netrt.ir import dims as extents
+from netrt.ir import build, dims
 from netrt.ir.dims import surely_at_least
 from netrt.ir.graph import (
     ELEMENTWISE,
@@ -27,7 +26,7 @@ _PLAIN_VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
 _BATCHABLE = ELEMENTWISE | set(REDUCTIONS) | _PLAIN_VIEWS | {"concat", "matmul", "take"}
 
 
-def hoist_products(graph: Graph) -> Graph:
+def hoist_matmuls(graph: Graph) -> Graph:
     """Multiply all steps' rows by a weight before the loop, where they need no carried value."""
 
     @functools.cache
@@ -44,7 +43,7 @@ def hoist_products(graph: Graph) -> Graph:
         if not node.scope:
             return None
         ahead = known_ahead(node)  # asked of every node in order, so that it never recurses far
-        if not is_weight_product(node) or _is_recomputed(node):
+        if not is_weight_matmul(node) or _is_recomputed(node):
             return None
         if ahead:
             return build.row(_for_all_steps(node, node.scope), node.scope)
@@ -101,7 +100,7 @@ def sink_reductions(graph: Graph) -> Graph:
         if node.op != "total" or node.inputs[1].op != "sum":
             return None
         run, terms = node.inputs[0], node.inputs[1].inputs[0]
-        axes = [axis for axis, extent in enumerate(node.shape) if extent == 1]
+        axes = [axis for axis, dim in enumerate(node.shape) if dim == 1]
         if (node.loop, without_reshapes(original.inputs[1].inputs[0])) not in stacks:
             return build.reduce("sum", build.total(run, terms), axes)
         everything = build.reduce("sum", build.stack(run, terms), [0, *(i + 1 for i in axes)])
@@ -110,7 +109,7 @@ def sink_reductions(graph: Graph) -> Graph:
     return simplify(replace(graph, rule))
 
 
-def split_products(graph: Graph) -> Graph:
+def split_matmuls(graph: Graph) -> Graph:
     """Where later steps need only some blocks of a product's columns, multiply each on its own.
 
     So it is with the gradient of `[x, h] @ W`: x's block is then done after the loop, or not at
@@ -119,9 +118,9 @@ def split_products(graph: Graph) -> Graph:
     needed, readers = _needed_by_later_steps(graph), users(graph)
     products: dict[Node, Node] = {}  # of each block
     for node in readers:
-        blocks = _column_blocks(node, readers) if node.scope and is_weight_product(node) else []
-        width = extents.total(block.shape[-1] for block in blocks)
-        carried = extents.total(block.shape[-1] for block in blocks if block in needed)
+        blocks = _column_blocks(node, readers) if node.scope and is_weight_matmul(node) else []
+        width = dims.total(block.shape[-1] for block in blocks)
+        carried = dims.total(block.shape[-1] for block in blocks if block in needed)
         if blocks and surely_at_least(node.shape[-1], width) and carried != node.shape[-1]:
             products.update(dict.fromkeys(blocks, node))
 
@@ -154,7 +153,7 @@ def _needed_by_later_steps(graph: Graph) -> set[Node]:
     return {node for run in runs for node in walk(run.inputs) if node.scope is run.loop}
 
 
-def sink_products(graph: Graph) -> Graph:
+def sink_matmuls(graph: Graph) -> Graph:
     """Multiply by a weight after the loop, where no later step needs the result."""
     needed = _needed_by_later_steps(graph)
 
@@ -162,7 +161,7 @@ def sink_products(graph: Graph) -> Graph:
         if node.op != "stack" or original.inputs[1] in needed:
             return None
         run, x = node.inputs
-        if not is_weight_product(x):
+        if not is_weight_matmul(x):
             return None
         rows = _steps_as_rows(build.stack(run, x.inputs[0]))
         return build.reshape(build.matmul(rows, x.inputs[1]), node.shape)
@@ -188,7 +187,7 @@ def shorten_histories(graph: Graph) -> Graph:
     return simplify(replace(graph, rule))
 
 
-def is_weight_product(node: Node) -> bool:
+def is_weight_matmul(node: Node) -> bool:
     """A product in a loop of rows and a matrix from outside it."""
     return node.op == "matmul" and len(node.shape) == 2 and node.inputs[1].scope is not node.scope
 
@@ -234,7 +233,7 @@ def _for_all_steps(root: Node, loop: Loop) -> Node:
         elif node.op == "take":
             indices = build.reshape(of(inputs[1]), (loop.steps * inputs[1].size,))
             stacked[node] = build.reshape(build.take(inputs[0], indices), shape)
-        elif is_weight_product(node):
+        elif is_weight_matmul(node):
             stacked[node] = build.reshape(
                 build.matmul(_steps_as_rows(of(inputs[0])), inputs[1]), shape
             )

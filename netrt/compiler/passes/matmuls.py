@@ -9,7 +9,7 @@ __all__: list[str] = []
 _REARRANGING = VIEWS | {"concat", "cast", "input", "constant", "scalar"}
 
 
-def expand_thin_products(graph: Graph) -> Graph:
+def expand_thin_matmuls(graph: Graph) -> Graph:
     """Write a product that reuses no operand as a multiplication and a sum, which can be fused."""
 
     def rule(node: Node) -> Node | None:
@@ -31,7 +31,7 @@ def expand_thin_products(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def merge_products(graph: Graph) -> Graph:
+def merge_matmuls(graph: Graph) -> Graph:
     """In a loop, multiply one operand by several weights at once: `a @ [W1, W2, ...]`."""
     groups: dict[Node, list[Node]] = {}
     for node in walk(graph):

@@ -3,7 +3,7 @@
 import functools
 
 from netrt.ir import build
-from netrt.ir.dims import Extent, surely_at_least, total
+from netrt.ir.dims import Dim, surely_at_least, total
 from netrt.ir.graph import ELEMENTWISE, Graph, Node, replace, users, walk
 from netrt.ir.simplify import simplify
 
@@ -14,7 +14,7 @@ def slice_first(graph: Graph) -> Graph:
     """Turn `(a + b)[..., :k]` into `a[..., :k] + b[..., :k]`, which fuses with what reads it."""
     readers = users(graph)
     # For each value that is read only in blocks of its last axis: their starts and widths.
-    blocks: dict[Node, set[tuple[Extent, Extent]]] = {}
+    blocks: dict[Node, set[tuple[Dim, Dim]]] = {}
     for node in reversed(walk(graph)):
         keeps_rows = node.op == "reshape" and node.shape[-1:] == node.inputs[0].shape[-1:]
         if node.shape and (node.op in ELEMENTWISE or keeps_rows):
@@ -27,7 +27,7 @@ def slice_first(graph: Graph) -> Graph:
     rebuilt: dict[Node, Node] = {}
 
     @functools.cache
-    def block(node: Node, start: Extent, width: Extent) -> Node:
+    def block(node: Node, start: Dim, width: Dim) -> Node:
         if node not in blocks:
             return build.slice_along(rebuilt[node], len(node.shape) - 1, start, width)
         operands = [block(x, start, width) for x in node.inputs]
@@ -46,8 +46,8 @@ def slice_first(graph: Graph) -> Graph:
 
 
 def _blocks_read_by(
-    reader: Node | None, blocks: dict[Node, set[tuple[Extent, Extent]]]
-) -> set[tuple[Extent, Extent]]:
+    reader: Node | None, blocks: dict[Node, set[tuple[Dim, Dim]]]
+) -> set[tuple[Dim, Dim]]:
     """Empty if it reads its input in another way."""
     if reader is None or reader.op != "slice":
         return blocks.get(reader, set()) if reader else set()

@@ -1,7 +1,7 @@
 """Keeping each value of a step only once."""
 
 from netrt.ir import build
-from netrt.ir.dims import Extent
+from netrt.ir.dims import Dim
 from netrt.ir.graph import Graph, Loop, Node, replace, walk, without_reshapes
 from netrt.ir.simplify import simplify
 
@@ -11,7 +11,7 @@ __all__: list[str] = []
 def share_stacks(graph: Graph) -> Graph:
     """Where a concatenation is stacked, the stack of one of its parts is a slice of that."""
     # For each part: the concatenation, where in it the part starts, and its length.
-    within: dict[tuple[Loop, Node], tuple[Node, Extent, Extent]] = {}
+    within: dict[tuple[Loop, Node], tuple[Node, Dim, Dim]] = {}
     for node in walk(graph):
         if node.op == "stack" and (whole := node.inputs[1]).op == "concat":
             for part, start, length in build.parts_of(whole):

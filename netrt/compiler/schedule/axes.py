@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
-from netrt.ir.dims import Extent
+from netrt.ir.dims import Dim
 from netrt.ir.graph import REDUCTIONS
 
 __all__: list[str] = []
@@ -12,8 +12,8 @@ __all__: list[str] = []
 
 @dataclass(eq=False)
 class Axis:
-    extent: Extent
-    strides: dict[View, Extent]
+    dim: Dim
+    strides: dict[View, Dim]
     reduced: bool
 
 
@@ -22,10 +22,10 @@ def merged_axes(kernel: Fused) -> list[Axis]:
     views = [*kernel.reads, *kernel.writes]
     reduction = next((x.result for x in kernel.instructions if x.op in REDUCTIONS), None)
     axes: list[Axis] = []
-    for i, extent in enumerate(kernel.shape):
+    for i, dim in enumerate(kernel.shape):
         reduced = reduction is not None and reduction.strides[i] == 0
-        axis = Axis(extent, {view: view.strides[i] for view in views}, reduced)
-        if axes and all(axes[-1].strides[view] == extent * s for view, s in axis.strides.items()):
-            axis.extent = extent * axes.pop().extent
+        axis = Axis(dim, {view: view.strides[i] for view in views}, reduced)
+        if axes and all(axes[-1].strides[view] == dim * s for view, s in axis.strides.items()):
+            axis.dim = dim * axes.pop().dim
         axes.append(axis)
     return axes or [Axis(1, dict.fromkeys(views, 0), reduced=False)]

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from netrt.compiler.schedule.kernels import (
     Fused,
     Instruction,
-    Primitive,
-    Refresh,
+    Repack,
     Repeat,
+    Routine,
     Schedule,
     Statement,
 )
 from netrt.compiler.schedule.lowering import Lowering, Place, Task, parity
 from netrt.compiler.schedule.views import View, common_refinement
-from netrt.ir.dims import Extents, symbol
+from netrt.ir.dims import Dims, symbol
 from netrt.ir.graph import ELEMENTWISE, REDUCTIONS, Graph, walk
 
 __all__: list[str] = []
@@ -28,13 +28,13 @@ _FUSIBLE = _IN_REGISTERS | set(REDUCTIONS) | {"accumulate"}
 
 def schedule(graph: Graph) -> Schedule:
     lowering = Lowering(graph)
-    refreshes = [Refresh(weight.inputs, _statements(weight.tasks)) for weight in lowering.weights]
-    return Schedule(refreshes, _statements(lowering.tasks), lowering.outputs)
+    repacks = [Repack(weight.inputs, _statements(weight.tasks)) for weight in lowering.weights]
+    return Schedule(repacks, _statements(lowering.tasks), lowering.outputs)
 
 
 @dataclass(eq=False)
 class _Group:
-    shape: Extents
+    shape: Dims
     tasks: list[Task] = field(default_factory=list)
 
     def admit(self, task: Task) -> bool:
@@ -106,7 +106,7 @@ def _grouped(level: list[Task]) -> list[Task | _Group]:
         while index < len(groups) and not groups[index].admit(task):
             index += 1
         if index == len(groups):
-            groups.append(_Group(tuple(extent for extent in _shape(task) if extent != 1), [task]))
+            groups.append(_Group(tuple(dim for dim in _shape(task) if dim != 1), [task]))
         position[task] = index
     return [*groups, *(task for task in level if task.op not in _FUSIBLE)]
 
@@ -146,20 +146,20 @@ def _single(task: Task) -> Statement:
     assert task.result is not None
     views = [place.view for place in task.operands]
     turn = symbol(parity(task.scope)) if task.scope else None
-    return Primitive(task.op, views, task.result, task.node.attribute, turn)
+    return Routine(task.op, views, task.result, task.node.attribute, turn)
 
 
-def _shape(task: Task) -> Extents:
+def _shape(task: Task) -> Dims:
     """What a fusible task iterates over."""
     return task.operands[0].view.shape
 
 
-def _result(task: Task, shape: Extents) -> View:
+def _result(task: Task, shape: Dims) -> View:
     assert task.result is not None
     return _refined(task.result.broadcast(_shape(task)), shape)
 
 
-def _refined(view: View, shape: Extents) -> View:
+def _refined(view: View, shape: Dims) -> View:
     refined = view.reshaped(shape)
     assert refined is not None, "splitting axes never needs a copy"
     return refined

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from netrt.compiler.schedule.views import View
-from netrt.ir.dims import Extent, Extents, Polynomial
+from netrt.ir.dims import Dim, Dims, Polynomial
 from netrt.ir.graph import DType, Loop
 
 __all__: list[str] = []
@@ -26,7 +26,7 @@ class Instruction(NamedTuple):
 class Fused:
     """Instructions that run in one pass over `shape`, which all of their views have."""
 
-    shape: Extents
+    shape: Dims
     instructions: list[Instruction]
 
     @property
@@ -39,7 +39,7 @@ class Fused:
 
 
 @dataclass
-class Primitive:
+class Routine:
     """A "product", "matmul", "pack", "take" or "scatter_add": each has a kernel of its own."""
 
     op: str
@@ -56,7 +56,7 @@ class Primitive:
 class Split(NamedTuple):
     """A loop runs once for each of `parts` ranges of its `rows` batch rows, which never meet."""
 
-    rows: Extent
+    rows: Dim
     parts: int
 
 
@@ -67,11 +67,11 @@ class Repeat:
     split: Split | None = None
 
 
-Kernel: TypeAlias = Fused | Primitive
+Kernel: TypeAlias = Fused | Routine
 Statement: TypeAlias = Kernel | Repeat
 
 
-class Refresh(NamedTuple):
+class Repack(NamedTuple):
     """What packs a weight again, when one of these inputs is not the array that it was."""
 
     inputs: list[int]
@@ -79,13 +79,13 @@ class Refresh(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    refreshes: list[Refresh]
+    repacks: list[Repack]
     body: list[Statement]
     outputs: list[View]
 
     @property
     def statements(self) -> list[Statement]:
-        return [*(each for refresh in self.refreshes for each in refresh.body), *self.body]
+        return [*(each for repack in self.repacks for each in repack.body), *self.body]
 
 
 def kernels_in(statements: Sequence[Statement]) -> Iterator[Kernel]:
@@ -142,8 +142,8 @@ def format_schedule(schedule: Schedule) -> str:
             if isinstance(each, Repeat):
                 yield from (f"    {line}" for line in lines(each.body))
 
-    refreshes = [
-        f"if inputs {refresh.inputs} changed: {'; '.join(lines(refresh.body))}"
-        for refresh in schedule.refreshes
+    repacks = [
+        f"if inputs {repack.inputs} changed: {'; '.join(lines(repack.body))}"
+        for repack in schedule.repacks
     ]
-    return "\n".join([*refreshes, *lines(schedule.body)])
+    return "\n".join([*repacks, *lines(schedule.body)])

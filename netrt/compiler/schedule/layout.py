@@ -13,7 +13,7 @@ from netrt.compiler.schedule.kernels import Repeat, Schedule
 from netrt.compiler.schedule.lowering import parity
 from netrt.compiler.schedule.memory import FIXED_BLOCKS, MemoryPlan
 from netrt.compiler.schedule.views import View
-from netrt.ir.dims import Extent, Extents, Polynomial, evaluate
+from netrt.ir.dims import Dim, Dims, Polynomial, evaluate
 from netrt.ir.graph import DType
 from netrt.ir.tracing.trace import Signature
 
@@ -22,7 +22,7 @@ __all__: list[str] = []
 STALE_BITS = 63  # one for each packed weight; those beyond share the last
 
 # An array's shape, type, block, offset and strides, in bytes: in symbols, and in numbers.
-Located: TypeAlias = tuple[Extents, str, int, Extent, Extents]
+Located: TypeAlias = tuple[Dims, str, int, Dim, Dims]
 Placed: TypeAlias = tuple[tuple[int, ...], DType, int, int, tuple[int, ...]]
 
 
@@ -39,20 +39,20 @@ class Binding(NamedTuple):
 
 class Layout(NamedTuple):
     symbols: list[str]
-    parities: dict[str, Extent]  # each loop's symbol, and the steps whose parity it ends with
+    parities: dict[str, Dim]  # each loop's symbol, and the steps whose parity it ends with
     stale_bits: list[int]  # for each input, the packed weights that are made of it
-    scratch_bytes: Extent
+    scratch_bytes: Dim
     packed_bytes: int
     constants: list[bytes]
-    output_bytes: list[Extent]
+    output_bytes: list[Dim]
     views: list[Located]  # the new arrays
     outputs: list[int]  # each output's index among the inputs and then the views
 
     @classmethod
     def of(cls, schedule: Schedule, plan: MemoryPlan, inputs: Signature) -> "Layout":
         stale_bits = [0] * len(inputs.shapes)
-        for number, refresh in enumerate(schedule.refreshes):
-            for index in refresh.inputs:
+        for number, repack in enumerate(schedule.repacks):
+            for index in repack.inputs:
                 stale_bits[index] |= 1 << min(number, STALE_BITS - 1)
         views: list[Located] = []
         indices: dict[View, int] = {}
@@ -99,8 +99,8 @@ def placed(view: Located, values: Mapping[str, int]) -> Placed:
     return _numbers(shape, values), np.dtype(dtype), block, start, _numbers(strides, values)
 
 
-def _numbers(extents: Sequence[Extent], values: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple([evaluate(extent, values) for extent in extents])
+def _numbers(dims: Sequence[Dim], values: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple([evaluate(dim, values) for dim in dims])
 
 
 def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:

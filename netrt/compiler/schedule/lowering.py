@@ -9,7 +9,7 @@ from typing import NamedTuple
 from netrt.compiler.passes.matmuls import is_given
 from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir import build
-from netrt.ir.dims import Extent, Polynomial, symbol
+from netrt.ir.dims import Dim, Polynomial, symbol
 from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, REDUCTIONS, VIEWS, Loop, Node, walk
 
 __all__: list[str] = []
@@ -138,7 +138,7 @@ class Lowering:
     def _carry(self, loop: Loop, index: int, when: str) -> View:
         rows, is_history = self._carries[loop, index]
         t, turn = symbol(loop.name), symbol(parity(loop))
-        row: dict[str, Extent]
+        row: dict[str, Dim]
         if not is_history:
             row = {"first": 0, "now": turn, "next": 1 - turn, "last": turn}
         elif loop.reverse:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir.dims import (
-    Extent,
+    Dim,
     Polynomial,
     divide,
     product,
@@ -26,7 +26,7 @@ _SMALL_OUTPUT_BYTES = 1 << 15
 
 class Address(NamedTuple):
     block: int
-    offset: Extent  # in bytes
+    offset: Dim  # in bytes
 
 
 @dataclass
@@ -35,10 +35,10 @@ class MemoryPlan:
 
     symbols_block: int
     addresses: dict[Buffer, Address]
-    scratch_bytes: Extent
-    packed_bytes: Extent
+    scratch_bytes: Dim
+    packed_bytes: Dim
     constants: list[bytes]
-    output_bytes: list[Extent]
+    output_bytes: list[Dim]
 
 
 def plan_memory(
@@ -81,9 +81,9 @@ def plan_memory(
 
 
 def _line_up(
-    buffers: list[Buffer], room: dict[Buffer, Extent], block: int, addresses: dict[Buffer, Address]
-) -> Extent:
-    end: Extent = 0
+    buffers: list[Buffer], room: dict[Buffer, Dim], block: int, addresses: dict[Buffer, Address]
+) -> Dim:
+    end: Dim = 0
     for buffer in buffers:
         addresses[buffer] = Address(block, end)
         end = end + room[buffer]
@@ -92,16 +92,16 @@ def _line_up(
 
 @dataclass
 class _Slot:
-    size: Extent
+    size: Dim
     buffers: list[Buffer]
 
 
 def _share(
     uses: dict[Buffer, list[int]],
-    room: dict[Buffer, Extent],
+    room: dict[Buffer, Dim],
     block: int,
     addresses: dict[Buffer, Address],
-) -> Extent:
+) -> Dim:
     """Give each buffer the smallest slot that is free and large enough, or else a new one."""
     slots: list[_Slot] = []
     for buffer, moments in uses.items():
@@ -113,7 +113,7 @@ def _share(
         if best is None:
             slots.append(best := _Slot(size, []))
         best.buffers.append(buffer)
-    end: Extent = 0
+    end: Dim = 0
     for slot in sorted(slots, key=lambda slot: divide(slot.size, ALIGNMENT) is None):
         addresses.update(dict.fromkeys(slot.buffers, Address(block, end)))
         # The gap keeps buffers whose sizes are powers of two out of each other's cache sets.
@@ -121,7 +121,7 @@ def _share(
     return end
 
 
-def _bytes(buffer: Buffer, grain: int) -> Extent:
+def _bytes(buffer: Buffer, grain: int) -> Dim:
     """The buffer's size, rounded up to whole cache lines where that wastes little."""
     size = buffer.size * buffer.dtype.itemsize
     if not isinstance(size, Polynomial):

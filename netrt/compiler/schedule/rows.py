@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from netrt.compiler.schedule.kernels import Fused, Kernel, with_views
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir import dims as extents
-from netrt.ir.dims import Extent, Extents, divide, surely_at_least
+from netrt.ir import dims
+from netrt.ir.dims import Dim, Dims, divide, surely_at_least
 
 __all__: list[str] = []
 
@@ -20,20 +20,20 @@ class Cut(NamedTuple):
     """A kernel's axis as `[outer, rows, inner]`."""
 
     axis: int
-    outer: Extent
-    inner: Extent
+    outer: Dim
+    inner: Dim
 
 
 class Rows(NamedTuple):
-    extent: Extent
+    dim: Dim
     cuts: list[Cut | None]  # None for a kernel that has nothing to do with the batch
-    strides: dict[Buffer, Extent]  # between the rows of each written buffer that has them
+    strides: dict[Buffer, Dim]  # between the rows of each written buffer that has them
 
 
 def find_rows(kernels: list[Kernel], outside: set[Buffer]) -> Rows | None:
     """The rows of a loop's kernels. `outside` has the buffers that something else uses too."""
     # One try for each layout: a state that looks far back has a buffer for each of its rows.
-    seeds: dict[tuple[Extent, Extent], Buffer] = {}
+    seeds: dict[tuple[Dim, Dim], Buffer] = {}
     for buffer in (view.buffer for kernel in kernels for view in kernel.writes):
         if buffer.carried_rows:
             seeds.setdefault(buffer.carried_rows, buffer)
@@ -44,7 +44,7 @@ def find_rows(kernels: list[Kernel], outside: set[Buffer]) -> Rows | None:
 
 
 def follow_rows(
-    kernels: list[Kernel], count: Extent, seeds: dict[Buffer, Extent], outside: set[Buffer]
+    kernels: list[Kernel], count: Dim, seeds: dict[Buffer, Dim], outside: set[Buffer]
 ) -> Rows | None:
     """`seeds` has, for each buffer that is known to have rows, the distance between them."""
     written = {view.buffer for kernel in kernels for view in kernel.writes}
@@ -75,10 +75,10 @@ def follow_rows(
     return Rows(count, cuts, strides)
 
 
-def _cut(view: View, stride: Extent, count: Extent) -> Cut | None:
-    for axis, (extent, step) in enumerate(zip(view.shape, view.strides, strict=True)):
+def _cut(view: View, stride: Dim, count: Dim) -> Cut | None:
+    for axis, (dim, step) in enumerate(zip(view.shape, view.strides, strict=True)):
         inner = divide(stride, step)
-        if inner and surely_at_least(inner, 1) and (outer := divide(extent, inner * count)):
+        if inner and surely_at_least(inner, 1) and (outer := divide(dim, inner * count)):
             return Cut(axis, outer, inner)
     return None
 
@@ -92,26 +92,26 @@ def _can_cut(kernel: Kernel, cut: Cut, written: set[Buffer]) -> bool:
     return len(kernel.result.shape) == 2 and whole.buffer not in written
 
 
-def _stays_in_row(view: View, cut: Cut, stride: Extent, count: Extent) -> bool:
+def _stays_in_row(view: View, cut: Cut, stride: Dim, count: Dim) -> bool:
     """Whether `position // stride % count` is the kernel's own row, for every element."""
     step = view.strides[cut.axis]
     if step * cut.inner != stride:
         return False
     period = stride * count
-    low = high = extents.remainder(view.offset, period)
+    low = high = dims.remainder(view.offset, period)
     spans = [*zip(view.shape, view.strides, strict=True)]
     spans[cut.axis] = cut.inner, step
-    for extent, distance in spans:
+    for dim, distance in spans:
         if divide(distance, period) is None:
-            reach = (extent - 1) * distance
+            reach = (dim - 1) * distance
             low, high = (low, high + reach) if surely_at_least(distance, 0) else (low + reach, high)
     return surely_at_least(low, 0) and surely_at_least(stride - 1, high)
 
 
-def narrowed(kernel: Kernel, cut: Cut, rows: Extent, first: Extent, height: Extent) -> Kernel:
+def narrowed(kernel: Kernel, cut: Cut, rows: Dim, first: Dim, height: Dim) -> Kernel:
     """The kernel's work on `height` of its `rows` rows, from `first` on."""
 
-    def spliced(old: Extents, new: Extents) -> Extents:
+    def spliced(old: Dims, new: Dims) -> Dims:
         return (*old[: cut.axis], *new[cut.outer == 1 :], *old[cut.axis + 1 :])
 
     def own_rows(view: View) -> View:

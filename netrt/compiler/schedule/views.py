@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from netrt.ir.dims import Extent, Extents, divide, product, total
+from netrt.ir.dims import Dim, Dims, divide, product, total
 from netrt.ir.graph import DType
 
 __all__: list[str] = []
@@ -20,10 +20,10 @@ class Buffer:
     """
 
     kind: Literal["input", "constant", "temporary", "packed", "shared", "scalar", "iota"]
-    size: Extent
+    size: Dim
     dtype: DType
     source: Any = None  # an input's index, a constant's bytes, a scalar's value or a shared offset
-    carried_rows: tuple[Extent, Extent] | None = None  # a carry's first axis: extent and stride
+    carried_rows: tuple[Dim, Dim] | None = None  # a carry's first axis: dim and stride
 
     @property
     def in_memory(self) -> bool:
@@ -35,12 +35,12 @@ class View:
     """Element `index` is at `offset + sum(index * strides)`. The offset may name a loop's step."""
 
     buffer: Buffer
-    offset: Extent
-    shape: Extents
-    strides: Extents
+    offset: Dim
+    shape: Dims
+    strides: Dims
 
     @classmethod
-    def whole(cls, buffer: Buffer, shape: Extents) -> View:
+    def whole(cls, buffer: Buffer, shape: Dims) -> View:
         strides = tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(buffer, 0, shape, strides)
 
@@ -52,49 +52,49 @@ class View:
         shape, strides = (tuple(x[axis] for axis in axes) for x in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
-    def broadcast(self, shape: Extents) -> View:
+    def broadcast(self, shape: Dims) -> View:
         strides = (0 if old == 1 else s for old, s in zip(self.shape, self.strides, strict=True))
         return replace(self, shape=shape, strides=tuple(strides))
 
-    def sliced(self, starts: Sequence[Extent], steps: Sequence[int], shape: Extents) -> View:
+    def sliced(self, starts: Sequence[Dim], steps: Sequence[int], shape: Dims) -> View:
         offset = self.offset + total(i * s for i, s in zip(starts, self.strides, strict=True))
         strides = tuple(step * s for step, s in zip(steps, self.strides, strict=True))
         return View(self.buffer, offset, shape, strides)
 
-    def row(self, index: Extent) -> View:
+    def row(self, index: Dim) -> View:
         offset = self.offset + index * self.strides[0]
         return View(self.buffer, offset, self.shape[1:], self.strides[1:])
 
-    def reshaped(self, shape: Extents) -> View | None:
+    def reshaped(self, shape: Dims) -> View | None:
         """The same elements in the same order, if strides can say that."""
         if 0 in shape:
             return View.whole(self.buffer, shape)
-        runs: list[tuple[Extent, Extent]] = []  # evenly spaced elements: how many, how far apart
-        for extent, stride in zip(self.shape, self.strides, strict=True):
-            if extent != 1:
-                if runs and runs[-1][1] == extent * stride:
-                    extent = extent * runs.pop()[0]
-                runs.append((extent, stride))
-        strides: list[Extent] = []
-        for extent in reversed(shape):
-            if extent == 1:
+        runs: list[tuple[Dim, Dim]] = []  # evenly spaced elements: how many, how far apart
+        for dim, stride in zip(self.shape, self.strides, strict=True):
+            if dim != 1:
+                if runs and runs[-1][1] == dim * stride:
+                    dim = dim * runs.pop()[0]
+                runs.append((dim, stride))
+        strides: list[Dim] = []
+        for dim in reversed(shape):
+            if dim == 1:
                 strides.append(0)
                 continue
             count, stride = runs.pop()
-            if (rest := divide(count, extent)) is None:
+            if (rest := divide(count, dim)) is None:
                 return None
             strides.append(stride)
             if rest != 1:
-                runs.append((rest, stride * extent))
+                runs.append((rest, stride * dim))
         return View(self.buffer, self.offset, shape, tuple(reversed(strides)))
 
 
-def common_refinement(a: Extents, b: Extents) -> Extents | None:
+def common_refinement(a: Dims, b: Dims) -> Dims | None:
     """A shape that both become by splitting axes other than the last, if there is one."""
-    left, right = ([extent for extent in shape if extent != 1] for shape in (a, b))
+    left, right = ([dim for dim in shape if dim != 1] for shape in (a, b))
     if left[-1:] != right[-1:]:
         return None
-    refined: list[Extent] = []
+    refined: list[Dim] = []
     while left and right:
         if divide(left[-1], right[-1]) is None:
             left, right = right, left

@@ -1,6 +1,6 @@
 """Export to ONNX. No operator or cell has a translation: a net is traced, and its primitives do.
 
-`tracing` makes the graph, `axes` finds which of its extents may vary, `passes` reshapes it,
+`tracing` makes the graph, `axes` finds which of its dims may vary, `passes` reshapes it,
 `translation` turns its nodes into the ONNX operators of `values`, with the help of `arithmetic`
 and `scan`, and `writer` makes the file.
 """

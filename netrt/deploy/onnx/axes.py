@@ -18,14 +18,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from netrt.deploy.model import TensorType
-from netrt.deploy.onnx.passes import optimized, with_extents
+from netrt.deploy.onnx.passes import optimized, with_dims
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel, needs_values
 from netrt.errors import Error
-from netrt.ir import dims as extents
-from netrt.ir.dims import SMALLEST_SYMBOL, Extent, Polynomial, evaluate, symbol, symbols_of
+from netrt.ir import dims
+from netrt.ir.dims import SMALLEST_SYMBOL, Dim, Polynomial, evaluate, symbol, symbols_of
 from netrt.ir.graph import Graph, fingerprint, walk
 from netrt.ir.simplify import simplify
-from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.guards import Guards
 
 Point = dict[str, int]  # a value for each symbol
 
@@ -36,7 +36,7 @@ def trace_with_dynamic_axes(model: TraceableModel) -> tuple[Graph, Sizes]:
     """A graph, and the sizes of its inputs, whose symbols may be anything from 1 up."""
     axes = _Axes(model.types)
     try:
-        model.trace(axes.sizes.at(axes.example), Assumptions({}))
+        model.trace(axes.sizes.at(axes.example), Guards({}))
     except Error as error:
         if not model.counted:
             raise
@@ -57,42 +57,42 @@ def trace_with_dynamic_axes(model: TraceableModel) -> tuple[Graph, Sizes]:
             axes.accept(fact)
         else:
             names = axes.readable_names(graph)
-            return with_extents(graph, names), axes.sizes.at(names)
+            return with_dims(graph, names), axes.sizes.at(names)
 
 
 class _Fact(NamedTuple):
-    """That an extent is not zero, or that it is not negative."""
+    """That a dim is not zero, or that it is not negative."""
 
-    extent: Polynomial
+    dim: Polynomial
     nonzero: bool
 
     def holds(self, point: Point) -> bool:
-        value = evaluate(self.extent, point)
+        value = evaluate(self.dim, point)
         return value != 0 if self.nonzero else value >= 0
 
     @property
     def symbols(self) -> set[str]:
-        return set(symbols_of(self.extent))
+        return set(symbols_of(self.dim))
 
     @property
     def says_not_one(self) -> bool:
-        terms = self.extent.terms
+        terms = self.dim.terms
         return self.nonzero and len(terms) == 2 and terms[0] in (((), 1), ((), -1))
 
     def exceptions(self, usual: Point) -> Iterator[Point]:
         """Points where it does not hold: along each symbol, 1 and those next to a root."""
-        for name in symbols_of(self.extent):
+        for name in symbols_of(self.dim):
             for others in (usual, usual | dict.fromkeys(self.symbols, 1)):
-                along = extents.substitute(self.extent, others | {name: symbol(name)})
-                factors = {len(powers): factor for powers, factor in extents.terms_of(along)}
+                along = dims.substitute(self.dim, others | {name: symbol(name)})
+                factors = {len(powers): factor for powers, factor in dims.terms_of(along)}
                 roots = np.roots([factors.get(n, 0) for n in range(max(factors), -1, -1)]).real
                 near = {round(root) + offset for root in roots for offset in (-1, 0, 1)}
                 points = (others | {name: value} for value in sorted(near | {1}) if value >= 1)
                 yield from (point for point in points if not self.holds(point))
 
 
-class _Answers(Assumptions):
-    """Answers as for extents that have nothing special about them, and notes what it said."""
+class _Answers(Guards):
+    """Answers as for dims that have nothing special about them, and notes what it said."""
 
     def __init__(self, example: Point) -> None:
         super().__init__(example)
@@ -100,25 +100,25 @@ class _Answers(Assumptions):
         self.said: list[_Fact] = []
         self.needed: list[_Fact] = []  # for `_Axes.accept`
 
-    def pin(self, extent: Extent) -> int:
-        if isinstance(extent, Polynomial):
-            self.needed.append(_Fact(extent, nonzero=False))
-        return self.example(extent)
+    def pin(self, dim: Dim) -> int:
+        if isinstance(dim, Polynomial):
+            self.needed.append(_Fact(dim, nonzero=False))
+        return self.example(dim)
 
-    def quotient(self, dividend: Extent, divisor: Extent) -> Extent:
-        if (exact := extents.divide(dividend, divisor)) is not None:
+    def quotient(self, dividend: Dim, divisor: Dim) -> Dim:
+        if (exact := dims.divide(dividend, divisor)) is not None:
             return exact
         self.pin(dividend * divisor)
         return self.example(dividend) // self.example(divisor)
 
-    def is_zero(self, extent: Extent) -> bool:
-        if isinstance(extent, Polynomial):
-            self.said.append(_Fact(extent, nonzero=True))
-        return extent == 0
+    def is_zero(self, dim: Dim) -> bool:
+        if isinstance(dim, Polynomial):
+            self.said.append(_Fact(dim, nonzero=True))
+        return dim == 0
 
-    def is_nonnegative(self, extent: Extent) -> bool:
-        nonnegative = evaluate(extent, self.usual) >= 0
-        fact = extent if nonnegative else -extent - 1
+    def is_nonnegative(self, dim: Dim) -> bool:
+        nonnegative = evaluate(dim, self.usual) >= 0
+        fact = dim if nonnegative else -dim - 1
         if isinstance(fact, Polynomial):
             self.said.append(_Fact(fact, nonzero=False))
             # A mask need only be as long as the sequence, but it is meant to be just as long.
@@ -133,10 +133,10 @@ class _Answers(Assumptions):
 
     def culprit(self) -> _Fact:
         """The doubt that most likely made the code fail. A wrong guess only fixes an axis more."""
-        # Broadcasting fails when extents differ and then are not 1: the difference is to blame.
+        # Broadcasting fails when dims differ and then are not 1: the difference is to blame.
         check = list(itertools.takewhile(lambda fact: fact.nonzero, reversed(self.said)))
         ones = list(itertools.takewhile(lambda fact: fact.says_not_one, check))
-        involved = _symbols(fact.extent for fact in ones or self.said[-1:])
+        involved = _symbols(fact.dim for fact in ones or self.said[-1:])
         compared = [fact for fact in check if not fact.says_not_one and fact.symbols & involved]
         involved |= compared[0].symbols if compared else set()
         doubts = self.doubts()
@@ -151,7 +151,7 @@ class _Axes:
         self._places: dict[str, tuple[str, int]] = {}
         self.example: Point = {}
 
-        def new_symbol(name: str, axis: int, example: int) -> Extent:
+        def new_symbol(name: str, axis: int, example: int) -> Dim:
             s = f"s{len(self._places)}"
             self._places[s], self.example[s] = (name, axis), example
             return symbol(s)
@@ -162,7 +162,7 @@ class _Axes:
             if dtype.kind in "iu" and math.prod(shape) == 1
         }
         shapes = {
-            name: tuple(new_symbol(name, axis, extent) for axis, extent in enumerate(shape))
+            name: tuple(new_symbol(name, axis, dim) for axis, dim in enumerate(shape))
             for name, (_, shape) in types.items()
         }
         self.sizes = Sizes(shapes, counts)
@@ -181,15 +181,15 @@ class _Axes:
         self.sizes = self.sizes.at({name: value})
         del self.example[name]
 
-    def _solved(self, doubt: _Fact, name: str) -> Extent | None:
-        at_zero, at_one = (extents.substitute(doubt.extent, {name: n}) for n in (0, 1))
-        root = extents.divide(at_zero, at_zero - at_one)
-        if not doubt.nonzero or root is None or any(n < 0 for _, n in extents.terms_of(root)):
+    def _solved(self, doubt: _Fact, name: str) -> Dim | None:
+        at_zero, at_one = (dims.substitute(doubt.dim, {name: n}) for n in (0, 1))
+        root = dims.divide(at_zero, at_zero - at_one)
+        if not doubt.nonzero or root is None or any(n < 0 for _, n in dims.terms_of(root)):
             return None
-        solves = extents.substitute(doubt.extent, {name: root}) == 0
+        solves = dims.substitute(doubt.dim, {name: root}) == 0
         return root if solves and evaluate(root, self.example) == self.example[name] else None
 
-    def readable_names(self, graph: Graph) -> dict[str, Extent]:
+    def readable_names(self, graph: Graph) -> dict[str, Dim]:
         shapes = self.sizes.shapes
         counted = _symbols(node.loop.steps for node in walk(graph) if node.op == "loop")
         steps = counted & _symbols(itertools.chain(*shapes.values()))
@@ -199,7 +199,7 @@ class _Axes:
             every = [*(node.shape for node in graph), *shapes.values()]
             leading = [shape[: 2 if counted else 1] for shape in every]
         batch = [s for x in leading for s in self.example if s in _symbols(x) - counted][:1]
-        names: dict[str, Extent] = {}
+        names: dict[str, Dim] = {}
         for s in self.example:
             places = [(name, x.index(symbol(s))) for name, x in shapes.items() if symbol(s) in x]
             # The length of an encoder's outputs rather than the width of a state that matches it.
@@ -217,8 +217,8 @@ class _Axes:
         return names
 
 
-def _symbols(shape: Iterable[Extent]) -> set[str]:
-    return {name for extent in shape for name in symbols_of(extent)}
+def _symbols(shape: Iterable[Dim]) -> set[str]:
+    return {name for dim in shape for name in symbols_of(dim)}
 
 
 def _telling_fact(
@@ -243,13 +243,13 @@ def _differs(model: TraceableModel, graph: Graph, axes: _Axes, point: Point) -> 
     """Whether the file might give another result than netrt. Either may fail instead."""
     try:
         # Still with symbols, since the tracer spells some things differently for numbers.
-        expected = model.trace(axes.sizes, Assumptions(point), probing=True)
+        expected = model.trace(axes.sizes, Guards(point), probing=True)
     except Error:
         return False
-    actual = with_extents(graph, point)
+    actual = with_dims(graph, point)
     if _has_empty_loop(actual):  # as a Scan it fails, unless the passes do away with it
-        return not _has_empty_loop(with_extents(optimized(graph), point))
-    if any(evaluate(extent, {}) < 0 for node in walk(actual) for extent in node.shape):
+        return not _has_empty_loop(with_dims(optimized(graph), point))
+    if any(evaluate(dim, {}) < 0 for node in walk(actual) for dim in node.shape):
         return True
     if fingerprint(actual) == fingerprint(expected):
         return False

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from netrt.compiler.passes.fission import cut_loops
-from netrt.compiler.passes.loops import hoist_products, shorten_histories, sink_products
-from netrt.ir import build
-from netrt.ir import dims as extents
-from netrt.ir.dims import SMALLEST_SYMBOL, Extent, Polynomial, symbol, symbols_of
+from netrt.compiler.passes.loops import hoist_matmuls, shorten_histories, sink_matmuls
+from netrt.ir import build, dims
+from netrt.ir.dims import SMALLEST_SYMBOL, Dim, Polynomial, symbol, symbols_of
 from netrt.ir.graph import REDUCTIONS, Graph, Loop, Node, replace, rewrite, walk
 from netrt.ir.simplify import simplified, simplify, uniform_value
 from netrt.ir.verifier import verify
@@ -18,19 +17,19 @@ from netrt.ir.verifier import verify
 def optimized(graph: Graph) -> Graph:
     # Passes count on symbols of 2 or more, and ours may be 1. So they get each symbol less one.
     names = {name for node in walk(graph) for x in node.shape for name in symbols_of(x)}
-    graph = with_extents(graph, {name: symbol(name) - (SMALLEST_SYMBOL - 1) for name in names})
+    graph = with_dims(graph, {name: symbol(name) - (SMALLEST_SYMBOL - 1) for name in names})
     for each in (
         simplify,
         cut_loops,
-        hoist_products,
-        sink_products,
+        hoist_matmuls,
+        sink_matmuls,
         shorten_histories,
         restore_means,
         stack_histories,
     ):
         graph = each(graph)
     verify(graph)
-    return with_extents(graph, {name: symbol(name) + (SMALLEST_SYMBOL - 1) for name in names})
+    return with_dims(graph, {name: symbol(name) + (SMALLEST_SYMBOL - 1) for name in names})
 
 
 def restore_means(graph: Graph) -> Graph:
@@ -60,29 +59,29 @@ def stack_histories(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def with_extents(graph: Graph, values: Mapping[str, Extent]) -> Graph:
-    """The graph with other extents in place of its symbols."""
+def with_dims(graph: Graph, values: Mapping[str, Dim]) -> Graph:
+    """The graph with other dims in place of its symbols."""
 
     @functools.cache
-    def extent(old: Extent) -> Extent:
-        return extents.substitute(old, values)
+    def dim(old: Dim) -> Dim:
+        return dims.substitute(old, values)
 
     @functools.cache
     def loop(old: Loop) -> Loop:
         parent = old.parent and loop(old.parent)
-        return dataclasses.replace(old, steps=extent(old.steps), parent=parent)
+        return dataclasses.replace(old, steps=dim(old.steps), parent=parent)
 
     def attribute(old: Any) -> Any:
         if isinstance(old, tuple):
             return tuple(map(attribute, old))
         if isinstance(old, Loop):
             return loop(old)
-        return extent(old) if isinstance(old, Polynomial) else old
+        return dim(old) if isinstance(old, Polynomial) else old
 
     def rule(_: Node, node: Node) -> Node:
-        shape = tuple(map(extent, node.shape))
+        shape = tuple(map(dim, node.shape))
         if node.op == "scalar" and isinstance(node.attribute, Polynomial):
-            return build.scalar(extent(node.attribute), node.dtype)
+            return build.scalar(dim(node.attribute), node.dtype)
         if node.op in ("reshape", "broadcast", *REDUCTIONS) and shape == node.inputs[0].shape:
             return node.inputs[0]
         return Node(node.op, node.inputs, shape, node.dtype, attribute(node.attribute))

@@ -4,7 +4,7 @@ import numpy as np
 
 from netrt.deploy.onnx import arithmetic
 from netrt.deploy.onnx.values import INT64, Body, Builder, Port, Value
-from netrt.ir.dims import Extents
+from netrt.ir.dims import Dims
 from netrt.ir.graph import Loop, Node
 
 
@@ -23,7 +23,7 @@ class Scan:
     def step(self) -> Value:
         return self.row(self._b.cast(self._b.numbers_below(self._loop.steps), np.int32), ())
 
-    def row(self, sequence: Value, shape: Extents) -> Value:
+    def row(self, sequence: Value, shape: Dims) -> Value:
         row = Value("parameter", sequence.dtype, scope=self._loop, label="row")
         self._rows.append((sequence, Port(row, shape)))
         return row

@@ -13,9 +13,9 @@ from netrt.devices.device import HOST
 from netrt.devices.windows import Sweep, Sweeps, positions_in
 from netrt.errors import Error, did_you_mean
 from netrt.ir import build
-from netrt.ir.dims import Extent, Extents, substitute
+from netrt.ir.dims import Dim, Dims, substitute
 from netrt.ir.graph import Graph, Node, walk
-from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.guards import Guards
 from netrt.ir.tracing.paths import in_every_case
 from netrt.ir.tracing.traced import Traced, Untraceable
 from netrt.ir.tracing.tracer import Tracer
@@ -30,10 +30,10 @@ _RANDOM_KEY = build.input_(-1, (1,), np.dtype(np.uint64))
 class Sizes(NamedTuple):
     """What a trace knows of the inputs."""
 
-    shapes: dict[str, Extents]
-    counts: dict[str, Extent]  # the values of those that are one integer, such as a maximum length
+    shapes: dict[str, Dims]
+    counts: dict[str, Dim]  # the values of those that are one integer, such as a maximum length
 
-    def at(self, values: Mapping[str, Extent]) -> "Sizes":
+    def at(self, values: Mapping[str, Dim]) -> "Sizes":
         return Sizes(
             {name: tuple(substitute(n, values) for n in x) for name, x in self.shapes.items()},
             {name: substitute(count, values) for name, count in self.counts.items()},
@@ -64,12 +64,12 @@ class TraceableModel:
             if dtype.kind not in "biuf":
                 raise Error(f"expected numbers or booleans as the input {name!r}, got {dtype}")
 
-    def trace(self, sizes: Sizes, assumptions: Assumptions, probing: bool = False) -> Graph:
+    def trace(self, sizes: Sizes, guards: Guards, probing: bool = False) -> Graph:
         """The outputs, for inputs of these sizes. What `xp.require` checks is left out.
 
         With `probing` the code sees symbols, but the nodes get their examples.
         """
-        tracer = _ExportTracer(assumptions, probing)
+        tracer = _ExportTracer(guards, probing)
         given = {
             name: self._input(tracer, n, sizes) if name in self.types else self._weight(tracer, n)
             for n, name in enumerate(self.names)
@@ -84,7 +84,7 @@ class TraceableModel:
         return tuple(cast(Traced, x).node for x in outputs)
 
     def _input(self, tracer: Tracer, number: int, sizes: Sizes) -> Traced:
-        name, wrap = self.names[number], tracer.assumptions.wrap
+        name, wrap = self.names[number], tracer.guards.wrap
         dtype, example_shape = self.types[name]
 
         def elements() -> NDArray[Any]:
@@ -96,7 +96,7 @@ class TraceableModel:
             return count.reshape(shape)  # which pins the shape
 
         shape = list(map(wrap, sizes.shapes[name]))
-        return Traced(tracer, build.input_(number, tracer.extents(shape), dtype), shape, elements)
+        return Traced(tracer, build.input_(number, tracer.dims(shape), dtype), shape, elements)
 
     def _weight(self, tracer: Tracer, number: int) -> Any:
         weight = self.weights[self.names[number]]
@@ -134,9 +134,9 @@ class _ExportTracer(Tracer):
         raise Untraceable("what it does depends on its inputs' values, through xp.assume")
 
     def to_extents(self, x: Traced) -> tuple[int, ...]:
-        extents = super().to_extents(x)
+        dims = super().to_extents(x)
         self._has_branched |= bool(self.course and self.course.asked)
-        return extents
+        return dims
 
     def _row_numbers(self, table: Traced, indices: Traced) -> Traced:
         rows = super()._row_numbers(table, indices)
@@ -150,7 +150,7 @@ class _ExportTracer(Tracer):
     def top_k(self, x: Any, k: int) -> Any:
         keys = self.where(x != x, math.inf, x) if x.dtype.kind == "f" else x
         shape = (*x.shape[:-1], int(k))
-        node = Node("top_k", [keys.node], self.extents(shape), np.dtype(np.int64))
+        node = Node("top_k", [keys.node], self.dims(shape), np.dtype(np.int64))
         return Traced(self, node, shape)
 
     def convolve(self, x: Any, w: Any, sweeps: Sweeps, groups: int) -> Any:
@@ -160,15 +160,15 @@ class _ExportTracer(Tracer):
         return self._sliding("convolve", [x, w], shape, sweeps, group=groups)
 
     def convolve_image_gradient(
-        self, dy: Any, w: Any, extents: Shape, sweeps: Sweeps, groups: int
+        self, dy: Any, w: Any, dims: Shape, sweeps: Sweeps, groups: int
     ) -> Any:
         if not _has_kernel(dy, w):
-            return super().convolve_image_gradient(dy, w, extents, sweeps, groups)
+            return super().convolve_image_gradient(dy, w, dims, sweeps, groups)
         unmet = tuple(
-            int(sweep.before + extent + sweep.after - (count - 1) * sweep.stride - sweep.span)
-            for sweep, extent, count in zip(sweeps, extents, dy.shape[2:], strict=True)
+            int(sweep.before + dim + sweep.after - (count - 1) * sweep.stride - sweep.span)
+            for sweep, dim, count in zip(sweeps, dims, dy.shape[2:], strict=True)
         )
-        shape = (dy.shape[0], w.shape[1] * groups, *extents)
+        shape = (dy.shape[0], w.shape[1] * groups, *dims)
         return self._sliding(
             "convolve_transposed", [dy, w], shape, sweeps, group=groups, output_padding=unmet
         )
@@ -199,7 +199,7 @@ class _ExportTracer(Tracer):
         if set(dilation) != {1}:
             attributes["dilations"] = dilation
         inputs, dtype = [x.node for x in operands], operands[0].dtype
-        node = Node(op, inputs, self.extents(shape), dtype, tuple(attributes.items()))
+        node = Node(op, inputs, self.dims(shape), dtype, tuple(attributes.items()))
         return Traced(self, node, shape)
 
 

@@ -15,7 +15,7 @@ from netrt.deploy.onnx.scan import Scan
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel
 from netrt.deploy.onnx.values import INT64, Builder, Port, Value
 from netrt.ir import build
-from netrt.ir.dims import Extent, Extents, Polynomial
+from netrt.ir.dims import Dim, Dims, Polynomial
 from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, Graph, Loop, Node, users
 
 _SLIDING = {
@@ -65,7 +65,7 @@ class _Translation:
         """Element-wise operators broadcast by themselves, as long as the result is full size."""
         sources = [x.inputs[0] if x.op == "broadcast" else x for x in node.inputs]
         if node.op not in ELEMENTWISE or not all(
-            any(x.shape[axis] == extent for x in sources) for axis, extent in enumerate(node.shape)
+            any(x.shape[axis] == dim for x in sources) for axis, dim in enumerate(node.shape)
         ):
             return [self._values[x] for x in node.inputs]
         values = [self._values[x] for x in sources]
@@ -82,7 +82,7 @@ class _Translation:
         """A node's value as a constant, if that takes no more room than its operands do."""
         operands = self._operands(node)
         arrays = [x.array for x in operands if x.array is not None]
-        shape = [extent for extent in node.shape if isinstance(extent, int)]
+        shape = [dim for dim in node.shape if isinstance(dim, int)]
         if not arrays or len(arrays) < len(operands) or len(shape) < len(node.shape):
             return None
         if math.prod(shape) > sum(x.size for x in arrays):
@@ -117,7 +117,7 @@ class _Translation:
             case "concat":
                 return b("Concat", *operands, axis=node.attribute)
             case "sum" | "max" | "min":
-                axes = b.constant([i for i, extent in enumerate(before) if extent != node.shape[i]])
+                axes = b.constant([i for i, dim in enumerate(before) if dim != node.shape[i]])
                 if node.op == "sum":
                     return b.cast(b("ReduceSum", widened(b, x), axes), node.dtype)
                 extreme = b(f"Reduce{node.op.title()}", ordered(b, x), axes)
@@ -219,21 +219,21 @@ def _computed(node: Node, arrays: Sequence[NDArray[Any]], shape: Sequence[int]) 
     return None
 
 
-def _reshaped(b: Builder, x: Value, old: Extents, new: Extents) -> Value:
+def _reshaped(b: Builder, x: Value, old: Dims, new: Dims) -> Value:
     """Where it can, in a form that does not need the sizes of the dynamic axes."""
     for op, short, long in (("Unsqueeze", old, new), ("Squeeze", new, old)):
         if axes := _inserted_ones(short, long):
             return b(op, x, b.constant(axes))
-    if sum(isinstance(extent, Polynomial) for extent in new) == 1 and 0 not in new:
+    if sum(isinstance(dim, Polynomial) for dim in new) == 1 and 0 not in new:
         return b("Reshape", x, b.vector([n if isinstance(n, int) else -1 for n in new]))
     return b("Reshape", x, b.vector(new), allowzero=1)
 
 
-def _inserted_ones(short: Extents, long: Extents) -> list[int]:
-    """The axes of extent 1 without which `long` is `short`, if there are such."""
+def _inserted_ones(short: Dims, long: Dims) -> list[int]:
+    """The axes of dim 1 without which `long` is `short`, if there are such."""
     axes: list[int] = []
-    for axis, extent in enumerate(long):
-        if short[axis - len(axes) :][:1] != (extent,):
+    for axis, dim in enumerate(long):
+        if short[axis - len(axes) :][:1] != (dim,):
             axes.append(axis)
     fits = len(long) - len(axes) == len(short) and all(long[axis] == 1 for axis in axes)
     return axes if fits else []
@@ -241,14 +241,14 @@ def _inserted_ones(short: Extents, long: Extents) -> list[int]:
 
 def _sliced(b: Builder, x: Value, node: Node) -> Value:
     """Backward, a Slice clamps its start so that it is never empty. So it only turns axes round."""
-    forward: list[tuple[Extent, Extent, int, int]] = []
-    backward: list[tuple[Extent, Extent, int, int]] = []
+    forward: list[tuple[Dim, Dim, int, int]] = []
+    backward: list[tuple[Dim, Dim, int, int]] = []
     columns = zip(*node.attribute, node.shape, node.inputs[0].shape, strict=True)
-    for axis, (start, step, count, extent) in enumerate(columns):
+    for axis, (start, step, count, dim) in enumerate(columns):
         if step < 0:
             start, step = start + (count - 1) * step, -step
             backward.append((-1, np.iinfo(INT64).min, axis, -1))
-        if (step, count) != (1, extent):
+        if (step, count) != (1, dim):
             forward.append((start, start + count * step, axis, step))
     for ranges in filter(None, (forward, backward)):
         x = b("Slice", x, *map(b.vector, zip(*ranges, strict=True)))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from netrt.ir.dims import Extent, Extents, Polynomial, symbol
+from netrt.ir.dims import Dim, Dims, Polynomial, symbol
 from netrt.ir.graph import DType, Loop, depth
 
 INT64 = np.dtype(np.int64)
@@ -50,7 +50,7 @@ class Port(NamedTuple):
     """An input or an output of a graph."""
 
     value: Value
-    shape: Extents
+    shape: Dims
 
 
 class Body(NamedTuple):
@@ -62,7 +62,7 @@ class Body(NamedTuple):
 class Builder:
     """Makes values, and equal ones only once."""
 
-    def __init__(self, inputs: Sequence[Port], counts: Mapping[Extent, Value]) -> None:
+    def __init__(self, inputs: Sequence[Port], counts: Mapping[Dim, Value]) -> None:
         """Each symbol is an axis of an input, or the value of an input among `counts`."""
         self._known: dict[Hashable, Value] = {}
         self._symbols = {
@@ -70,9 +70,9 @@ class Builder:
             for count, value in counts.items()
         }
         for value, shape in inputs:
-            for axis, extent in enumerate(shape):
+            for axis, dim in enumerate(shape):
                 size = self("Shape", value, dtype=INT64, start=axis, end=axis + 1)
-                self._symbols.setdefault(extent, size)
+                self._symbols.setdefault(dim, size)
 
     def __call__(
         self, op: str, *operands: Value, dtype: DTypeLike | None = None, **attributes: Any
@@ -98,26 +98,26 @@ class Builder:
                 return self.constant(x.array.astype(dtype), dtype)
         return self("Cast", x, dtype=dtype, to=np.dtype(dtype))
 
-    def vector(self, extents: Sequence[Extent]) -> Value:
-        """Extents as int64, worked out from the shapes of the graph's inputs."""
-        if not any(isinstance(extent, Polynomial) for extent in extents):
-            return self.constant(np.array(extents, INT64))
-        parts = [self._extent(extent) for extent in extents]
+    def vector(self, dims: Sequence[Dim]) -> Value:
+        """Dims as int64, worked out from the shapes of the graph's inputs."""
+        if not any(isinstance(dim, Polynomial) for dim in dims):
+            return self.constant(np.array(dims, INT64))
+        parts = [self._dim(dim) for dim in dims]
         return self("Concat", *parts, axis=0) if parts[1:] else parts[0]
 
-    def scalar(self, extent: Extent) -> Value:
-        if isinstance(extent, Polynomial):
-            return self("Squeeze", self._extent(extent), self.constant([0]))
-        return self.constant(extent)
+    def scalar(self, dim: Dim) -> Value:
+        if isinstance(dim, Polynomial):
+            return self("Squeeze", self._dim(dim), self.constant([0]))
+        return self.constant(dim)
 
-    def numbers_below(self, count: Extent) -> Value:
+    def numbers_below(self, count: Dim) -> Value:
         return self("Range", self.scalar(0), self.scalar(count), self.scalar(1))
 
-    def _extent(self, extent: Extent) -> Value:
-        if not isinstance(extent, Polynomial):
-            return self.constant([extent])
+    def _dim(self, dim: Dim) -> Value:
+        if not isinstance(dim, Polynomial):
+            return self.constant([dim])
         terms = []
-        for symbols, factor in extent.terms:
+        for symbols, factor in dim.terms:
             factors = [self._symbols[symbol(name)] for name in symbols]
             factors += [] if factor == 1 and symbols else [self.constant([factor])]
             terms.append(functools.reduce(functools.partial(self, "Mul"), factors))

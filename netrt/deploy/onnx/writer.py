@@ -158,5 +158,5 @@ def _data_type(dtype: np.dtype[Any]) -> int:
 
 
 def _declaration(name: str, port: Port) -> onnx.ValueInfoProto:
-    shape = [extent if isinstance(extent, int) else str(extent) for extent in port.shape]
+    shape = [dim if isinstance(dim, int) else str(dim) for dim in port.shape]
     return helper.make_tensor_value_info(name, _data_type(port.value.dtype), shape)

@@ -55,7 +55,7 @@ class Analysis(NamedTuple):
 def analyze(
     net: NetDef, weights: Mapping[str, Any], examples: Mapping[str, Any], outputs: Sequence[str]
 ) -> Analysis:
-    """An extent of 0 or 1 is never symbolic, so a chunk that short is tried as a longer one."""
+    """A dim of 0 or 1 is never symbolic, so a chunk that short is tried as a longer one."""
     net = rewrite.clone(net)
     rewrite.place(net, DeviceOption())
     calls = prepare(net)

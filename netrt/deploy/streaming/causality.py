@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
 from netrt.deploy.streaming.stream import CannotStream
-from netrt.ir import dims as extents
-from netrt.ir.dims import Extent, Extents, Polynomial
+from netrt.ir import dims
+from netrt.ir.dims import Dim, Dims, Polynomial
 from netrt.ir.graph import LOOP_RESULTS, VIEWS, Graph, Node, users, walk
 
 
@@ -17,7 +17,7 @@ class Stepwise(NamedTuple):
     """A sequence. Along `axis`, each step has `width` neighbouring entries."""
 
     axis: int
-    width: Extent = 1
+    width: Dim = 1
     repeats: bool = False  # all entries along the axis are equal, so any width describes it
 
 
@@ -42,11 +42,11 @@ class Timeline:
         self._symbols = set(symbols)
         self.roles: dict[Node, Role] = {}
 
-    def varies(self, extent: Extent) -> bool:
-        return not self._symbols.isdisjoint(extents.symbols_of(extent))
+    def varies(self, dim: Dim) -> bool:
+        return not self._symbols.isdisjoint(dims.symbols_of(dim))
 
-    def is_steps(self, extent: Extent) -> bool:
-        return any(extent == extents.symbol(name) for name in self._symbols)
+    def is_steps(self, dim: Dim) -> bool:
+        return any(dim == dims.symbol(name) for name in self._symbols)
 
     def role(self, value: Node, maker: str) -> Role:
         """`maker` is blamed for what goes wrong in the nodes that are new."""
@@ -77,15 +77,15 @@ class Timeline:
             return "brings the last step into earlier ones"
         return self._from_sequences(node, sequences, axes)
 
-    def time_axes(self, shape: Extents) -> list[int]:
-        return [axis for axis, extent in enumerate(shape) if self.varies(extent)]
+    def time_axes(self, shape: Dims) -> list[int]:
+        return [axis for axis, dim in enumerate(shape) if self.varies(dim)]
 
-    def _steps_in(self, extent: Extent) -> Polynomial:
-        return extents.symbol(next(x for x in extents.symbols_of(extent) if x in self._symbols))
+    def _steps_in(self, dim: Dim) -> Polynomial:
+        return dims.symbol(next(x for x in dims.symbols_of(dim) if x in self._symbols))
 
     def _sequence(self, node: Node, axes: list[int]) -> Role | str:
         span = node.shape[axes[0]]
-        width = extents.divide(span, self._steps_in(span))
+        width = dims.divide(span, self._steps_in(span))
         if axes[1:] or width is None or self.varies(width):
             return "has no equal share for each step"
         return Stepwise(axes[0], width, repeats=node.op == "broadcast")
@@ -133,10 +133,10 @@ class Timeline:
         return role._replace(axis=axes[0])
 
     def _reshaped(self, x: Node, role: Stepwise, node: Node, axis: int) -> Role | str:
-        span, behind = node.shape[axis], extents.product(node.shape[axis + 1 :])
+        span, behind = node.shape[axis], dims.product(node.shape[axis + 1 :])
         for width in (role.width, 1) if role.repeats else (role.width,):
-            inner = extents.divide(width * extents.product(x.shape[role.axis + 1 :]), behind)
-            if inner is not None and extents.divide(span, inner * self._steps_in(span)) is not None:
+            inner = dims.divide(width * dims.product(x.shape[role.axis + 1 :]), behind)
+            if inner is not None and dims.divide(span, inner * self._steps_in(span)) is not None:
                 is_whole = (span, inner) == (x.shape[role.axis], width)
                 return Stepwise(axis, inner, role.repeats and is_whole)
         return _MIXES

@@ -42,7 +42,7 @@ class LongRuns:
             return self.subgraph.run(blobs)
         self.subgraph.require(blobs)
         shapes = (np.shape(blobs[name]) for name in self.subgraph.inputs)
-        kind = tuple((*(min(extent, 2) for extent in shape[:2]), *shape[2:]) for shape in shapes)
+        kind = tuple((*(min(dim, 2) for dim in shape[:2]), *shape[2:]) for shape in shapes)
         if stepper := self._stepper(kind, blobs):
             return stepper.run_in_chunks(blobs) or self.subgraph.run(blobs)
         try:

@@ -9,8 +9,8 @@ from netrt.deploy.streaming.causality import Latest, Mixed, Role, Stepwise, Time
 from netrt.deploy.streaming.states import LOOPS, Threaded, depth_of, sequences_of
 from netrt.deploy.streaming.stream import CannotStream
 from netrt.graph import rewrite
-from netrt.ir import dims as extents
-from netrt.ir.dims import Extent
+from netrt.ir import dims
+from netrt.ir.dims import Dim
 from netrt.ir.graph import Graph, Node, replace, walk
 from netrt.ir.tracing.trace import Signature
 from netrt.ir.tracing.traced import Untraceable
@@ -30,7 +30,7 @@ class StatefulNet:
     results: dict[str, int]  # the time axis of each output that has one
     lengths: set[str]
     signature: Signature
-    bytes_per_step: Extent  # of the blobs outside the loops
+    bytes_per_step: Dim  # of the blobs outside the loops
 
 
 def check_operators(net: NetDef) -> None:
@@ -58,7 +58,7 @@ def make_stateful(
         raise CannotStream(f"what cannot be traced may read any step: {error}") from None
     streamed = _streamed_loops(traced.calls)
     counts = [each.read[name].shape[0] for each in streamed for name in sequences_of(each.call)]
-    symbols = [name for count in counts for name in extents.symbols_of(count)]
+    symbols = [name for count in counts for name in dims.symbols_of(count)]
     timeline = Timeline(symbols)
     timeline.roles.update(dict.fromkeys(traced.key, _RANDOM))
     fed = {node: name for name, node in traced.inputs.items() if name in examples}
@@ -81,7 +81,7 @@ def make_stateful(
     results = {name: _time_axis(timeline, name, node) for name, node in traced.outputs.items()}
     lengths = timeline.lengths(_reached(traced, streamed), fed)
     _check_conditions(timeline, traced.signature, examples)
-    size = extents.total(
+    size = dims.total(
         node.size * node.dtype.itemsize
         for node in {node for each in traced.calls for node in each.written.values()}
         if isinstance(timeline.roles[node], Stepwise)
@@ -92,7 +92,7 @@ def make_stateful(
         {name: axis for name, axis in results.items() if axis is not None},
         lengths,
         traced.signature,
-        extents.substitute(size, dict.fromkeys(symbols, 1)),
+        dims.substitute(size, dict.fromkeys(symbols, 1)),
     )
 
 
@@ -143,7 +143,7 @@ def _streamed_loops(calls: Sequence[TracedCall]) -> list[TracedCall]:
     if not streamed:
         raise CannotStream(
             "an operator ties it to one number of steps, "
-            "as a Reshape to fixed extents or a convolution over time does"
+            "as a Reshape to fixed dims or a convolution over time does"
         )
     return streamed
 
@@ -213,8 +213,6 @@ def _time_axis(timeline: Timeline, name: str, node: Node) -> int | None:
         raise CannotStream(role.reason)
     axes = timeline.time_axes(node.shape)
     width = role.width if isinstance(role, Stepwise) else 1
-    if axes and (
-        axes[1:] or not timeline.is_steps(extents.divide(node.shape[axes[0]], width) or 0)
-    ):
+    if axes and (axes[1:] or not timeline.is_steps(dims.divide(node.shape[axes[0]], width) or 0)):
         raise CannotStream(f"the steps of the output {name!r} do not follow one another")
     return axes[0] if axes else None

@@ -1,4 +1,4 @@
-"""Extents that pass for ints while array code is traced, and what that code assumed about them."""
+"""Dims that pass for ints while array code is traced, and what that code assumed about them."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from netrt.ir import dims as extents
-from netrt.ir.dims import Extent, Polynomial, surely_at_least
+from netrt.ir import dims
+from netrt.ir.dims import Dim, Polynomial, surely_at_least
 
 __all__: list[str] = []
 
 
-class Assumptions:
+class Guards:
     """Each symbol's value in the example being traced, and the facts that the trace relied on."""
 
     def __init__(self, examples: dict[str, int]) -> None:
@@ -27,31 +27,31 @@ class Assumptions:
     def new_symbol(self, example: int) -> Polynomial:
         name = next(self._names)
         self.examples[name] = example
-        return extents.symbol(name)
+        return dims.symbol(name)
 
-    def example(self, extent: Extent) -> int:
-        return extents.evaluate(extent, self.examples)
+    def example(self, dim: Dim) -> int:
+        return dims.evaluate(dim, self.examples)
 
-    def pin(self, extent: Extent) -> int:
-        self.pinned.update(extents.symbols_of(extent))
-        return self.example(extent)
+    def pin(self, dim: Dim) -> int:
+        self.pinned.update(dims.symbols_of(dim))
+        return self.example(dim)
 
-    def is_zero(self, extent: Extent) -> bool:
-        zero = self.example(extent) == 0
-        if isinstance(extent, Polynomial):
-            (self.zero if zero else self.nonzero)[extent] = None
+    def is_zero(self, dim: Dim) -> bool:
+        zero = self.example(dim) == 0
+        if isinstance(dim, Polynomial):
+            (self.zero if zero else self.nonzero)[dim] = None
         return zero
 
-    def is_nonnegative(self, extent: Extent) -> bool:
-        nonnegative = self.example(extent) >= 0
-        fact = extent if nonnegative else -extent - 1
+    def is_nonnegative(self, dim: Dim) -> bool:
+        nonnegative = self.example(dim) >= 0
+        fact = dim if nonnegative else -dim - 1
         if isinstance(fact, Polynomial):
             self.nonnegative[fact] = None
         return nonnegative
 
-    def quotient(self, dividend: Extent, divisor: Extent) -> Extent:
+    def quotient(self, dividend: Dim, divisor: Dim) -> Dim:
         """Floor division."""
-        if (exact := extents.divide(dividend, divisor)) is not None:
+        if (exact := dims.divide(dividend, divisor)) is not None:
             return exact
         whole, rest = divmod(self.example(dividend), self.example(divisor))
         if rest:
@@ -62,31 +62,31 @@ class Assumptions:
         return quotient
 
     def conditions(self) -> tuple[list[Polynomial], list[Polynomial]]:
-        """What must be checked for other inputs: the nonzero and the nonnegative extents."""
+        """What must be checked for other inputs: the nonzero and the nonnegative dims."""
         nonzero = [x for x in self.nonzero if not (surely_at_least(x, 1) or surely_at_least(-1, x))]
         return nonzero, [x for x in self.nonnegative if not surely_at_least(x, 0)]
 
-    def wrap(self, extent: Extent) -> Any:
-        return SymbolicInt(extent, self) if isinstance(extent, Polynomial) else extent
+    def wrap(self, dim: Dim) -> Any:
+        return SymbolicInt(dim, self) if isinstance(dim, Polynomial) else dim
 
 
-def unwrap(value: Any) -> Extent:
-    return value.extent if isinstance(value, SymbolicInt) else operator.index(value)
+def unwrap(value: Any) -> Dim:
+    return value.dim if isinstance(value, SymbolicInt) else operator.index(value)
 
 
-def unwrap_all(values: Iterable[Any]) -> tuple[Extent, ...]:
+def unwrap_all(values: Iterable[Any]) -> tuple[Dim, ...]:
     return tuple(map(unwrap, values))
 
 
 def _method(
-    on_extents: Callable[[Assumptions, Extent, Extent], Any], on_numbers: Callable[[Any, Any], Any]
+    on_dims: Callable[[Guards, Dim, Dim], Any], on_numbers: Callable[[Any, Any], Any]
 ) -> Callable[[SymbolicInt, Any], Any]:
     def method(self: SymbolicInt, other: Any) -> Any:
         if isinstance(other, float):
             return on_numbers(int(self), other)
         if not hasattr(other, "__index__"):
             return NotImplemented
-        return self.assumptions.wrap(on_extents(self.assumptions, self.extent, unwrap(other)))
+        return self.guards.wrap(on_dims(self.guards, self.dim, unwrap(other)))
 
     return method
 
@@ -96,8 +96,8 @@ class SymbolicInt:
 
     __array_ufunc__ = None
 
-    def __init__(self, extent: Polynomial, assumptions: Assumptions) -> None:
-        self.extent, self.assumptions = extent, assumptions
+    def __init__(self, dim: Polynomial, guards: Guards) -> None:
+        self.dim, self.guards = dim, guards
 
     __add__ = __radd__ = _method(lambda _, a, b: a + b, operator.add)
     __mul__ = __rmul__ = _method(lambda _, a, b: a * b, operator.mul)
@@ -137,11 +137,11 @@ class SymbolicInt:
         return bool(self != 0)
 
     def __index__(self) -> int:
-        return self.assumptions.pin(self.extent)
+        return self.guards.pin(self.dim)
 
     def __hash__(self) -> int:
         return hash(int(self))
 
     def __repr__(self) -> str:
         # Messages are formatted before anyone knows that they are needed; that pins nothing.
-        return str(self.assumptions.example(self.extent))
+        return str(self.guards.example(self.dim))

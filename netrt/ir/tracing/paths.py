@@ -1,4 +1,4 @@
-"""Steps that take one of a few courses, as when an extent is `where(condition, 3, 9)`.
+"""Steps that take one of a few courses, as when a dim is `where(condition, 3, 9)`.
 
 The graph has no branches. So such a step is traced once for each answer to the conditions that it
 asks about, and the conditions select among the results. What the courses share merges later.

@@ -30,7 +30,7 @@ class ComposedSliding:
         return _as_images(y, (x.shape[0], *positions_in(x.shape[2:], sweeps), w.shape[0]))
 
     def convolve_image_gradient(
-        self, dy: Any, w: Any, extents: Shape, sweeps: Sweeps, groups: int
+        self, dy: Any, w: Any, dims: Shape, sweeps: Sweeps, groups: int
     ) -> Any:
         count, depth, size = w.shape[0] // groups, w.shape[1], math.prod(w.shape[2:])
         filters = _channels_last(w).reshape((groups, count, size * depth))
@@ -38,7 +38,7 @@ class ComposedSliding:
         patches = patches.reshape((*patches.shape[:2], size, depth)).transpose((1, 2, 0, 3))
         channels = groups * depth
         patches = patches.reshape((dy.shape[0], *dy.shape[2:], size * channels))
-        taps = _reverse_taps(self, _channels_first(patches), extents, sweeps)
+        taps = _reverse_taps(self, _channels_first(patches), dims, sweeps)
         return _total([tap[..., k * channels : (k + 1) * channels] for k, tap in enumerate(taps)])
 
     def convolve_filter_gradient(self, x: Any, dy: Any, sweeps: Sweeps, groups: int) -> Any:
@@ -58,8 +58,8 @@ class ComposedSliding:
     def sum_pool(self, x: Any, sweeps: Sweeps) -> Any:
         return _total(_taps(self, x, sweeps))
 
-    def sum_pool_gradient(self, dy: Any, extents: Shape, sweeps: Sweeps) -> Any:
-        return _total(_reverse_taps(self, dy, extents, sweeps))
+    def sum_pool_gradient(self, dy: Any, dims: Shape, sweeps: Sweeps) -> Any:
+        return _total(_reverse_taps(self, dy, dims, sweeps))
 
 
 def _channels_last(x: Any) -> Any:
@@ -114,17 +114,17 @@ def _taps(xp: Any, x: Any, sweeps: Sweeps, fill: float = 0) -> list[Any]:
     return _views(xp, padded, sweeps, positions_in(x.shape[2:], sweeps))
 
 
-def _reverse_taps(xp: Any, y: Any, extents: Shape, sweeps: Sweeps) -> list[Any]:
+def _reverse_taps(xp: Any, y: Any, dims: Shape, sweeps: Sweeps) -> list[Any]:
     """For each element of the kernel, y at the position from which it meets each pixel, or zero.
 
     These are the taps, in reverse and with a stride of 1, of y spaced out by the stride.
     """
     y = _channels_last(y)
-    for axis, (sweep, extent) in enumerate(zip(sweeps, extents, strict=True), start=1):
+    for axis, (sweep, dim) in enumerate(zip(sweeps, dims, strict=True), start=1):
         outer, count, inner = y.shape[:axis], y.shape[axis], y.shape[axis + 1 :]
         y = _padded(xp, y.reshape((*outer, count, 1, *inner)), axis + 1, 0, sweep.stride - 1)
         reach = sweep.span - 1
         y = y.reshape((*outer, count * sweep.stride, *inner))
         y = _padded(xp, y, axis, reach, reach + sweep.before)
-        y = y[(slice(None),) * axis + (slice(sweep.before, sweep.before + extent + reach),)]
-    return _views(xp, y, [sweep._replace(stride=1) for sweep in sweeps], extents)[::-1]
+        y = y[(slice(None),) * axis + (slice(sweep.before, sweep.before + dim + reach),)]
+    return _views(xp, y, [sweep._replace(stride=1) for sweep in sweeps], dims)[::-1]

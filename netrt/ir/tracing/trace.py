@@ -1,6 +1,6 @@
 """Tracing a function so that one graph serves any number of steps.
 
-Which inputs' extents have to change along with the steps is not written anywhere. So a first trace
+Which inputs' dims have to change along with the steps is not written anywhere. So a first trace
 gives every axis a symbol of its own and notes the equations that the code relies on. Solving them
 leaves a few free symbols, and the real trace runs with those, and with constants elsewhere.
 """
@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netrt.devices.device import HOST, moved
-from netrt.ir import build
-from netrt.ir import dims as extents
-from netrt.ir.dims import SMALLEST_SYMBOL, Extent, Extents, Polynomial
+from netrt.ir import build, dims
+from netrt.ir.dims import SMALLEST_SYMBOL, Dim, Dims, Polynomial
 from netrt.ir.graph import DType, Graph
-from netrt.ir.tracing.guards import Assumptions
+from netrt.ir.tracing.guards import Guards
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
 
@@ -34,7 +33,7 @@ class Signature:
     """The inputs that a graph is right for."""
 
     labels: list[Hashable]
-    shapes: list[Extents]
+    shapes: list[Dims]
     dtypes: list[DType]
     values: dict[int, NDArray[Any]]  # inputs whose elements were used as a shape
     nonzero: list[Polynomial]
@@ -53,12 +52,12 @@ class Signature:
             for pair in zip(shape, x.shape, strict=True)
         ]
         actual = dict(pairs)
-        values = {name: actual[extents.symbol(name)] for name in self.examples}
+        values = {name: actual[dims.symbol(name)] for name in self.examples}
         fits = (
             all(value >= SMALLEST_SYMBOL for value in values.values())
-            and all(extents.evaluate(extent, values) == value for extent, value in pairs)
-            and all(extents.evaluate(extent, values) != 0 for extent in self.nonzero)
-            and all(extents.evaluate(extent, values) >= 0 for extent in self.nonnegative)
+            and all(dims.evaluate(dim, values) == value for dim, value in pairs)
+            and all(dims.evaluate(dim, values) != 0 for dim in self.nonzero)
+            and all(dims.evaluate(dim, values) >= 0 for dim in self.nonnegative)
         )
         return values if fits else None
 
@@ -69,19 +68,17 @@ def trace(function: Traceable, varying: Collection[Axis] = ()) -> tuple[Graph, S
     The graph has one more output than the function: an int32 that is not zero if a check failed.
     """
     probe = _Attempt(function, None, {})
-    facts = probe.assumptions
-    wanted = [name for steps in probe.tracer.step_counts for name in extents.symbols_of(steps)]
+    facts = probe.guards
+    wanted = [name for steps in probe.tracer.step_counts for name in dims.symbols_of(steps)]
     wanted += [name for axis, name in probe.symbols.items() if axis in varying]
     wanted = [name for name in wanted if name in probe.symbols.values()]
     while True:
         solved = _solve(facts, wanted)
         shapes = {axis: solved[name] for axis, name in probe.symbols.items() if name in solved}
-        free = {
-            name: facts.examples[name] for name in solved if solved[name] == extents.symbol(name)
-        }
+        free = {name: facts.examples[name] for name in solved if solved[name] == dims.symbol(name)}
         attempt = _Attempt(function, shapes, free)
-        found = attempt.assumptions
-        needed = found.pinned.union(*map(extents.symbols_of, found.zero)) & free.keys()
+        found = attempt.guards
+        needed = found.pinned.union(*map(dims.symbols_of, found.zero)) & free.keys()
         if not needed:
             return attempt.graph, attempt.signature(free)
         # The steps are wanted first, so they are the last to be given up.
@@ -92,10 +89,10 @@ class _Attempt:
     """One run of the function. Without `shapes`, each axis gets a symbol of its own."""
 
     def __init__(
-        self, function: Traceable, shapes: Mapping[Axis, Extent] | None, free: dict[str, int]
+        self, function: Traceable, shapes: Mapping[Axis, Dim] | None, free: dict[str, int]
     ) -> None:
-        self.assumptions = Assumptions(free)
-        self.tracer = Tracer(self.assumptions, probing=shapes is None)
+        self.guards = Guards(free)
+        self.tracer = Tracer(self.guards, probing=shapes is None)
         self.symbols: dict[Axis, str] = {}
         self._shapes = shapes
         self._inputs: dict[Hashable, Traced] = {}
@@ -109,7 +106,7 @@ class _Attempt:
     def signature(self, free: dict[str, int]) -> Signature:
         nodes = [x.node for x in self._inputs.values()]
         shapes, dtypes = [node.shape for node in nodes], [node.dtype for node in nodes]
-        conditions = self.assumptions.conditions()
+        conditions = self.guards.conditions()
         return Signature(list(self._inputs), shapes, dtypes, self._values, *conditions, free)
 
     def _new_input(self, label: Hashable, example: NDArray[Any]) -> Traced:
@@ -120,25 +117,25 @@ class _Attempt:
             exact: NDArray[np.object_] = values.astype(object)
             return exact.reshape(shape)  # which pins the shape
 
-        shape = [self._extent((label, axis), value) for axis, value in enumerate(example.shape)]
-        node = build.input_(index, self.tracer.extents(shape), self.tracer.supported(example.dtype))
+        shape = [self._dim((label, axis), value) for axis, value in enumerate(example.shape)]
+        node = build.input_(index, self.tracer.dims(shape), self.tracer.supported(example.dtype))
         self._inputs[label] = Traced(self.tracer, node, shape, elements)
         return self._inputs[label]
 
-    def _extent(self, axis: Axis, example: int) -> Any:
+    def _dim(self, axis: Axis, example: int) -> Any:
         if example < SMALLEST_SYMBOL:
             return example
         if self._shapes is not None:
-            return self.assumptions.wrap(self._shapes.get(axis, example))
-        extent = self.assumptions.new_symbol(example)
-        self.symbols[axis] = str(extent)
-        return self.assumptions.wrap(extent)
+            return self.guards.wrap(self._shapes.get(axis, example))
+        dim = self.guards.new_symbol(example)
+        self.symbols[axis] = str(dim)
+        return self.guards.wrap(dim)
 
 
-def _solve(facts: Assumptions, wanted: Sequence[str]) -> dict[str, Extent]:
+def _solve(facts: Guards, wanted: Sequence[str]) -> dict[str, Dim]:
     """Let the wanted symbols vary, and as few others with them as keeps the equations true."""
     free: list[str] = []
-    solved: dict[str, Extent] = {}
+    solved: dict[str, Dim] = {}
     for name in wanted:
         if name not in solved and name not in facts.pinned:
             free.append(name)
@@ -146,15 +143,15 @@ def _solve(facts: Assumptions, wanted: Sequence[str]) -> dict[str, Extent]:
     return solved
 
 
-def _follow(facts: Assumptions, free: Sequence[str]) -> dict[str, Extent]:
-    solved: dict[str, Extent] = {name: extents.symbol(name) for name in free}
+def _follow(facts: Guards, free: Sequence[str]) -> dict[str, Dim]:
+    solved: dict[str, Dim] = {name: dims.symbol(name) for name in free}
     # Sums first, so that a product's factors are known before it is solved.
     linear = [x for x in facts.zero if all(len(symbols) < 2 for symbols, _ in x.terms)]
     for equations in (linear, facts.zero):
         changed = list(solved)
         while changed:
             name = changed.pop()
-            for equation in (x for x in equations if name in extents.symbols_of(x)):
+            for equation in (x for x in equations if name in dims.symbols_of(x)):
                 if solution := _solve_for_one(equation, facts, solved):
                     solved[solution[0]] = solution[1]
                     changed.append(solution[0])
@@ -162,18 +159,18 @@ def _follow(facts: Assumptions, free: Sequence[str]) -> dict[str, Extent]:
 
 
 def _solve_for_one(
-    equation: Polynomial, facts: Assumptions, solved: dict[str, Extent]
-) -> tuple[str, Extent] | None:
-    names = extents.symbols_of(equation)
+    equation: Polynomial, facts: Guards, solved: dict[str, Dim]
+) -> tuple[str, Dim] | None:
+    names = dims.symbols_of(equation)
     values = {name: solved.get(name, facts.examples[name]) for name in names}
-    if extents.substitute(equation, values) == 0:
+    if dims.substitute(equation, values) == 0:
         return None
     for name in names:
         if name not in solved and name not in facts.pinned:
-            at_zero, at_one = (extents.substitute(equation, values | {name: n}) for n in (0, 1))
-            root = extents.divide(at_zero, at_zero - at_one)
+            at_zero, at_one = (dims.substitute(equation, values | {name: n}) for n in (0, 1))
+            root = dims.divide(at_zero, at_zero - at_one)
             if not isinstance(root, Polynomial):  # a factor of every term would "solve" it as 0
                 continue
-            if extents.substitute(equation, values | {name: root}) == 0:
+            if dims.substitute(equation, values | {name: root}) == 0:
                 return name, root
     return None

@@ -95,11 +95,11 @@ class Traced:
 
     def reshape(self, shape: Sequence[int]) -> Traced:
         shape = list(shape)
-        for axis in [axis for axis, extent in enumerate(shape) if extent < 0]:
+        for axis in [axis for axis, dim in enumerate(shape) if dim < 0]:
             shape[axis] = self.size // math.prod(shape[:axis] + shape[axis + 1 :])
         if math.prod(shape) != self.size:
             raise Error(f"cannot reshape {list(self.shape)} to {shape}")
-        node = build.reshape(self.node, self.tracer.extents(shape))
+        node = build.reshape(self.node, self.tracer.dims(shape))
         return self._derived(node, shape, lambda elements: elements.reshape(shape))
 
     def transpose(self, axes: Sequence[int]) -> Traced:
@@ -122,9 +122,9 @@ class Traced:
             else:
                 ranges.append((_position(part, next(axes)), 1, 1))
         starts, steps, counts = ([triple[i] for triple in ranges] for i in range(3))
-        extents = self.tracer.extents
-        node = build.slice_(self.node, extents(starts), steps, extents(counts))
-        node = build.reshape(node, extents(shape))
+        dims = self.tracer.dims
+        node = build.slice_(self.node, dims(starts), steps, dims(counts))
+        node = build.reshape(node, dims(shape))
         return self._derived(node, shape, lambda elements: elements[(*parts, ...)])
 
     def _derived(
@@ -145,24 +145,24 @@ def _one_part_per_axis(index: Any, ndim: int) -> list[Any]:
     return parts[:at] + [slice(None)] * missing + parts[at + 1 :]
 
 
-def _position(index: Any, extent: int) -> int:
+def _position(index: Any, dim: int) -> int:
     if isinstance(index, bool) or not hasattr(index, "__index__"):
         raise Untraceable("it indexes with an array instead of calling xp.take")
-    if not -extent <= index < extent:
-        raise Error(f"expected an index below {extent}, got {index}")
-    position: int = index + extent if index < 0 else index
+    if not -dim <= index < dim:
+        raise Error(f"expected an index below {dim}, got {index}")
+    position: int = index + dim if index < 0 else index
     return position
 
 
-def _range_of_slice(part: slice, extent: int) -> tuple[int, int, int]:
-    """Start, step and count, like `slice.indices` but without pinning a symbolic extent."""
+def _range_of_slice(part: slice, dim: int) -> tuple[int, int, int]:
+    """Start, step and count, like `slice.indices` but without pinning a symbolic dim."""
     step = 1 if part.step is None else operator.index(part.step)
-    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    low, high = (0, dim) if step > 0 else (-1, dim - 1)
 
     def clamped(bound: Any, default: int) -> int:
         if bound is None:
             return default
-        position: int = bound + extent if bound < 0 else bound
+        position: int = bound + dim if bound < 0 else bound
         return low if position < low else high if position > high else position
 
     start = clamped(part.start, low if step > 0 else high)
@@ -174,4 +174,4 @@ def _range_of_slice(part: slice, extent: int) -> tuple[int, int, int]:
 
 
 def _is_small(node: Node) -> bool:
-    return math.prod(extent for extent in node.shape if isinstance(extent, int)) <= _MOST_ELEMENTS
+    return math.prod(dim for dim in node.shape if isinstance(dim, int)) <= _MOST_ELEMENTS

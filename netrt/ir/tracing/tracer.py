@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from netrt.devices.arrays import Axes, Step
 from netrt.errors import Error
 from netrt.ir import build
-from netrt.ir.dims import Extent, Extents
+from netrt.ir.dims import Dim, Dims
 from netrt.ir.graph import COMPARISONS, DType, Loop, Node
-from netrt.ir.tracing.guards import Assumptions, SymbolicInt, unwrap, unwrap_all
+from netrt.ir.tracing.guards import Guards, SymbolicInt, unwrap, unwrap_all
 from netrt.ir.tracing.paths import Course, chosen_elements, in_every_case
 from netrt.ir.tracing.running_total import running_total
 from netrt.ir.tracing.sliding import ComposedSliding
@@ -34,18 +34,18 @@ _INT32, _INT64, _FLOAT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.f
 
 
 class Tracer(ComposedSliding):
-    """With `probing`, nodes get the example's extents: only the assumptions are of interest."""
+    """With `probing`, nodes get the example's dims: only the guards are of interest."""
 
-    def __init__(self, assumptions: Assumptions, probing: bool) -> None:
-        self.assumptions, self._probing = assumptions, probing
-        self.step_counts: list[Extent] = []
+    def __init__(self, guards: Guards, probing: bool) -> None:
+        self.guards, self._probing = guards, probing
+        self.step_counts: list[Dim] = []
         self.failures: list[Node] = []  # int32 scalars; not zero if a `require` does not hold
         self.course: Course | None = None  # of the step being traced
         self._loop: Loop | None = None
 
-    def extents(self, shape: Iterable[SupportsIndex]) -> Extents:
-        extents = unwrap_all(shape)
-        return tuple(map(self.assumptions.example, extents)) if self._probing else extents
+    def dims(self, shape: Iterable[SupportsIndex]) -> Dims:
+        dims = unwrap_all(shape)
+        return tuple(map(self.guards.example, dims)) if self._probing else dims
 
     def supported(self, dtype: DTypeLike) -> DType:
         dtype = np.dtype(dtype)
@@ -58,20 +58,20 @@ class Tracer(ComposedSliding):
         return Traced(self, build.constant(array), array.shape, lambda: array.astype(object))
 
     def full(self, shape: Sequence[int], value: Any, dtype: DTypeLike) -> Traced:
-        _check_extents(shape)
-        number = self.extents([value])[0] if isinstance(value, SymbolicInt) else value
-        node = build.full(self.extents(shape), number, self.supported(dtype))
+        _check_dims(shape)
+        number = self.dims([value])[0] if isinstance(value, SymbolicInt) else value
+        node = build.full(self.dims(shape), number, self.supported(dtype))
         exact = value if isinstance(value, SymbolicInt) else np.array(value, dtype).item()
         return Traced(self, node, shape, lambda: np.full(shape, exact, object))
 
     def arange(self, count: int, dtype: DTypeLike) -> Traced:
-        _check_extents([count])
-        return Traced(self, build.iota(self.extents([count])[0], self.supported(dtype)), [count])
+        _check_dims([count])
+        return Traced(self, build.iota(self.dims([count])[0], self.supported(dtype)), [count])
 
-    def from_extents(self, extents: Sequence[int], dtype: DTypeLike) -> Traced:
-        if not any(isinstance(extent, SymbolicInt) for extent in extents):
-            return self.constant(list(extents), dtype)
-        return self.concatenate([self.full((1,), extent, dtype) for extent in extents])
+    def from_extents(self, dims: Sequence[int], dtype: DTypeLike) -> Traced:
+        if not any(isinstance(dim, SymbolicInt) for dim in dims):
+            return self.constant(list(dims), dtype)
+        return self.concatenate([self.full((1,), dim, dtype) for dim in dims])
 
     def to_extents(self, x: Traced) -> tuple[int, ...]:
         if x.elements is None:
@@ -118,7 +118,7 @@ class Tracer(ComposedSliding):
             return self._reduce(op, x.astype(_FLOAT32), axis, keepdims).astype(x.dtype)
         axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
         op = "max" if op == "sum" and x.dtype.kind == "b" else op
-        shape = [1 if i in axes else extent for i, extent in enumerate(x.shape)]
+        shape = [1 if i in axes else dim for i, dim in enumerate(x.shape)]
         result = Traced(self, build.reduce(op, x.node, axes), shape)
         return (
             result
@@ -134,9 +134,9 @@ class Tracer(ComposedSliding):
         pairs = zip(x.shape[::-1], shape[::-1], strict=False)
         if x.ndim > len(shape) or not all(old == 1 or old == new for old, new in pairs):
             raise Error(f"cannot broadcast {list(x.shape)} to {list(shape)}")
-        _check_extents(shape)
+        _check_dims(shape)
         elements = _combined(lambda values: np.broadcast_to(values, tuple(map(int, shape))), [x])
-        return Traced(self, build.broadcast(x.node, self.extents(shape)), shape, elements)
+        return Traced(self, build.broadcast(x.node, self.dims(shape)), shape, elements)
 
     def concatenate(self, parts: Sequence[Traced], axis: int = 0) -> Traced:
         first = parts[0].shape
@@ -171,7 +171,7 @@ class Tracer(ComposedSliding):
         node = build.take(_as_table(x).node, self._row_numbers(x, indices).node)
         shape = (*indices.shape, *x.shape[1:])
         elements = _combined(lambda table, rows: table[rows.astype(int), ...], [x, indices])
-        return Traced(self, build.reshape(node, self.extents(shape)), shape, elements)
+        return Traced(self, build.reshape(node, self.dims(shape)), shape, elements)
 
     def scatter_add(self, x: Traced, indices: Traced, updates: Traced) -> Traced:
         table, rows = _as_table(x), self._row_numbers(x, indices)
@@ -205,7 +205,7 @@ class Tracer(ComposedSliding):
             )
         if len(initial) > _MOST_CARRIES:
             raise Untraceable(f"it carries {len(initial)} values, and code is written for each")
-        loop = Loop(f"t{len(self.step_counts)}", self.extents([steps])[0], reverse, self._loop)
+        loop = Loop(f"t{len(self.step_counts)}", self.dims([steps])[0], reverse, self._loop)
         self.step_counts.append(unwrap(steps))
         carried = [
             Traced(self, build.carry(loop, i, x.node), x.shape) for i, x in enumerate(initial)
@@ -270,7 +270,7 @@ def _common_type(op: str, values: Sequence[Any]) -> DType:
         return np.dtype(np.float64)
     if op in _TO_FLOAT:
         return np.result_type(dtype, np.float16)
-    return _INT64 if symbolic and op in COMPARISONS else dtype  # the extent may not fit `dtype`
+    return _INT64 if symbolic and op in COMPARISONS else dtype  # the dim may not fit `dtype`
 
 
 def _broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
@@ -280,10 +280,10 @@ def _broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     return tuple(next((e for e in column if e != 1), 1) for column in zip(*padded, strict=True))
 
 
-def _check_extents(shape: Sequence[int]) -> None:
+def _check_dims(shape: Sequence[int]) -> None:
     # Asking for zero too means that kernels never meet an empty axis at run time.
-    if any(not extent > 0 and extent != 0 for extent in shape):
-        raise Error(f"expected a shape without negative extents, got {list(shape)}")
+    if any(not dim > 0 and dim != 0 for dim in shape):
+        raise Error(f"expected a shape without negative dims, got {list(shape)}")
 
 
 def _as_table(x: Traced) -> Traced:
