@@ -3,5 +3,3 @@
 It knows arrays and loops, and nothing of nets or operators. docs/compiler.md follows one loop
 through it.
 """
-
-__all__: list[str] = []

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import llvmlite
 
-__all__: list[str] = []
-
 MOST_FILES, MOST_BYTES = 1024, 256 << 20
 _SUFFIX = ".netrt-code"
 
@@ -56,7 +54,8 @@ def _folder() -> Path | None:
 @functools.cache
 def _compiler_digest() -> bytes:
     digest = hashlib.sha256(f"{llvmlite.__version__} {sys.version} {object.__basicsize__}".encode())
-    for source in sorted(Path(__file__).parent.rglob("*")):
+    package = Path(__file__).parent.parent
+    for source in sorted(x for part in ("compiler", "ir") for x in (package / part).rglob("*")):
         if source.suffix in (".py", ".cuh"):
             digest.update(source.read_bytes())
     return digest.digest()

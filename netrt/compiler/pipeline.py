@@ -15,8 +15,6 @@ from netrt.ir.printer import format_graph
 from netrt.ir.tracing.trace import Signature
 from netrt.ir.verifier import verify
 
-__all__: list[str] = []
-
 _LOG = logging.getLogger("netrt.compiler")
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from netrt.devices.windows import Sweeps
+from netrt.devices.windows import Windows
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Sequence[int] | None
@@ -139,26 +139,26 @@ class Arrays(Protocol):
         The largest comes first, and of equal ones the earliest. NaN ranks as infinity.
         """
 
-    def convolve(self, x: Array, w: Array, sweeps: Sweeps, groups: int) -> Array:
+    def convolve(self, x: Array, w: Array, sweeps: Windows, groups: int) -> Array:
         """Images [N, C, *extents] under filters [M, C / groups, *kernel]: [N, M, *positions]."""
 
     def convolve_image_gradient(
-        self, dy: Array, w: Array, extents: Shape, sweeps: Sweeps, groups: int
+        self, dy: Array, w: Array, extents: Shape, sweeps: Windows, groups: int
     ) -> Array: ...
 
     def convolve_filter_gradient(
-        self, x: Array, dy: Array, sweeps: Sweeps, groups: int
+        self, x: Array, dy: Array, sweeps: Windows, groups: int
     ) -> Array: ...
 
-    def max_pool(self, x: Array, sweeps: Sweeps) -> Array:
+    def max_pool(self, x: Array, sweeps: Windows) -> Array:
         """Each window's maximum, for float images [N, C, *extents]. Padding takes no part."""
 
-    def max_pool_gradient(self, x: Array, y: Array, dy: Array, sweeps: Sweeps) -> Array:
+    def max_pool_gradient(self, x: Array, y: Array, dy: Array, sweeps: Windows) -> Array:
         """For each pixel, the sum of dy over the windows whose maximum y it equals."""
 
-    def sum_pool(self, x: Array, sweeps: Sweeps) -> Array: ...
+    def sum_pool(self, x: Array, sweeps: Windows) -> Array: ...
 
-    def sum_pool_gradient(self, dy: Array, extents: Shape, sweeps: Sweeps) -> Array: ...
+    def sum_pool_gradient(self, dy: Array, extents: Shape, sweeps: Windows) -> Array: ...
 
     def require(self, condition: Array, message: str) -> None:
         """Fail the run with `message` unless every element of `condition` is true."""

@@ -86,7 +86,7 @@ class CudaArrays(EagerArrays):
 
     def current(self) -> AbstractContextManager[object]:
         """CuPy allocates and launches on the current device."""
-        device: AbstractContextManager[object] = self._library.cuda.Device(self._index)
+        device: AbstractContextManager[object] = self.library.cuda.Device(self._index)
         return device
 
     def wait(self) -> None:
@@ -95,7 +95,7 @@ class CudaArrays(EagerArrays):
         A wait for the whole device would spoil a graph that any other thread is capturing.
         """
         with self.current():
-            self._library.cuda.get_current_stream().synchronize()
+            self.library.cuda.get_current_stream().synchronize()
 
     # Transfers
 
@@ -114,7 +114,7 @@ class CudaArrays(EagerArrays):
             return self._uploaded(np.empty(x.shape, x.dtype))
         with x.device:
             x = x.astype(x.dtype, order="C", copy=False)
-            self._library.cuda.get_current_stream().synchronize()
+            self.library.cuda.get_current_stream().synchronize()
         with self.current():
             copy = x.copy()
         self.wait()  # or x's memory could be used again before it has been read
@@ -122,10 +122,10 @@ class CudaArrays(EagerArrays):
 
     def from_dlpack(self, x: Any) -> Any:
         """A new object for any library's array on this device, without a copy."""
-        if type(x) is self._library.ndarray:  # unlike an import, a view keeps the array's mirror
+        if type(x) is self.library.ndarray:  # unlike an import, a view keeps the array's mirror
             return x.view()
         with self.current():
-            return self._library.from_dlpack(x)
+            return self.library.from_dlpack(x)
 
     def values_of(self, x: Any) -> NDArray[Any]:
         """A copy on the host. It is downloaded unless the array has a mirror."""
@@ -149,11 +149,11 @@ class CudaArrays(EagerArrays):
             raise Error("a GPU holds no strings")
         with self.current():
             if host.size == 0:
-                x = self._library.empty(host.shape, host.dtype)
+                x = self.library.empty(host.shape, host.dtype)
             elif host.size == 1:  # it travels as a kernel's argument
-                x = self._library.full(host.shape, host.flat[0], host.dtype)
+                x = self.library.full(host.shape, host.flat[0], host.dtype)
             else:
-                x = self._library.array(host, order="C", blocking=blocking)
+                x = self.library.array(host, order="C", blocking=blocking)
         if may_be_extents(host):
             self.mirrors.add(x, host.copy())
         return x
@@ -214,10 +214,10 @@ class CudaArrays(EagerArrays):
     # Where NumPy's way is slow on a GPU, waits for it, or gives other bits in each run
 
     def maximum(self, x: Any, y: Any) -> Any:
-        return self._library.maximum(x, y)
+        return self.library.maximum(x, y)
 
     def where(self, condition: Any, x: Any, y: Any) -> Any:
-        return self._library.where(condition, x, y)
+        return self.library.where(condition, x, y)
 
     def sum(self, x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
         return x if _reduces_nothing(x, axis) else super().sum(x, axis, keepdims)
@@ -238,7 +238,7 @@ class CudaArrays(EagerArrays):
     def scatter_add(self, x: Any, indices: Any, updates: Any) -> Any:
         """Atomic additions would come in any order, so the updates are sorted by row instead."""
         self._check_indices(x, indices)
-        library, count, width = self._library, indices.size, math.prod(x.shape[1:])
+        library, count, width = self.library, indices.size, math.prod(x.shape[1:])
         updates = library.broadcast_to(updates, indices.shape + x.shape[1:])
         if not updates.size:
             return x.copy()
@@ -265,7 +265,7 @@ class CudaArrays(EagerArrays):
         if keys.dtype.kind == "f":  # a radix sort may tell -0 from 0
             keys = self.where(keys != keys, math.inf, self.where(keys == 0, 0, keys))
         # The sort is stable: of equal keys in reverse order, the earliest ends up last.
-        rising = self._library.argsort(keys[..., ::-1])
+        rising = self.library.argsort(keys[..., ::-1])
         return (x.shape[-1] - 1 - rising[..., ::-1][..., :k]).astype(np.int64, copy=False)
 
 

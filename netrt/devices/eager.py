@@ -28,7 +28,7 @@ class EagerArrays(EagerSliding):
     """The protocol on NumPy, most of which serves CuPy too. `Arrays` documents the methods."""
 
     def __init__(self, library: Any) -> None:
-        self._library = library
+        self.library = library
         self.exp, self.log, self.log1p = library.exp, library.log, library.log1p
         self.tanh, self.sqrt, self.power = library.tanh, library.sqrt, library.power
         self.abs, self.floor = library.abs, library.floor
@@ -36,25 +36,25 @@ class EagerArrays(EagerSliding):
 
     def from_host(self, x: np.ndarray[Any, Any]) -> Any:
         """A copy on this device."""
-        return self._library.array(x, order="C")
+        return self.library.array(x, order="C")
 
     def to_host(self, x: Any) -> np.ndarray[Any, Any]:
         """A copy in host memory."""
         return np.array(x, order="C")
 
     def constant(self, values: ArrayLike, dtype: DTypeLike) -> Any:
-        return self._library.asarray(values, dtype=dtype)
+        return self.library.asarray(values, dtype=dtype)
 
     def full(self, shape: Sequence[int], value: float, dtype: DTypeLike) -> Any:
         check_allocation(shape, dtype)
-        return self._library.full(tuple(shape), value, dtype)
+        return self.library.full(tuple(shape), value, dtype)
 
     def arange(self, count: int, dtype: DTypeLike) -> Any:
         check_allocation([count], dtype)
-        return self._library.arange(count, dtype=dtype)
+        return self.library.arange(count, dtype=dtype)
 
     def from_extents(self, extents: Sequence[int], dtype: DTypeLike) -> Any:
-        return self._library.array(list(extents), dtype=dtype)
+        return self.library.array(list(extents), dtype=dtype)
 
     def to_extents(self, x: Any) -> Shape:
         if x.dtype.kind not in "iu":
@@ -67,13 +67,13 @@ class EagerArrays(EagerSliding):
     def maximum(self, x: Any, y: Any) -> Any:
         if _is_rectifying(x, y):  # unlike NumPy's maximum, its clip has a fast loop for scalars
             return x.clip(x.dtype.type(0), x.dtype.type(math.inf))
-        return self._library.maximum(x, y)
+        return self.library.maximum(x, y)
 
     def where(self, condition: Any, x: Any, y: Any) -> Any:
         # NumPy branches on each element, which is ten times slower than masking the bits.
         if _is_rectifying(x, y) and condition.dtype == np.bool_:
             return (x.view(f"i{x.itemsize}") * condition).view(x.dtype)
-        return self._library.where(condition, x, y)
+        return self.library.where(condition, x, y)
 
     def sum(self, x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
         accumulator = np.float32 if x.dtype == np.float16 else x.dtype
@@ -92,28 +92,28 @@ class EagerArrays(EagerSliding):
 
     def broadcast_to(self, x: Any, shape: Sequence[int]) -> Any:
         check_allocation(shape, x.dtype)
-        return self._library.broadcast_to(x, tuple(shape))
+        return self.library.broadcast_to(x, tuple(shape))
 
     def concatenate(self, parts: Sequence[Any], axis: int = 0) -> Any:
         check_allocation([sum(part.size for part in parts)], parts[0].dtype)
-        return self._library.concatenate(list(parts), axis)
+        return self.library.concatenate(list(parts), axis)
 
     def take(self, x: Any, indices: Any) -> Any:
         self._check_indices(x, indices)
         check_allocation(indices.shape + x.shape[1:], x.dtype)
-        return self._library.take(x, indices, axis=0)
+        return self.library.take(x, indices, axis=0)
 
     def scatter_add(self, x: Any, indices: Any, updates: Any) -> Any:
         self._check_indices(x, indices)
         total = widened_half(x).copy()
-        self._library.add.at(total, indices, widened_half(updates))
+        self.library.add.at(total, indices, widened_half(updates))
         return total.astype(x.dtype, copy=False)
 
     def running_total(self, x: Any) -> Any:
         return x.cumsum(dtype=x.dtype)
 
     def top_k(self, x: Any, k: int) -> Any:
-        library, count = self._library, x.shape[-1]
+        library, count = self.library, x.shape[-1]
         keys = x.reshape(-1, count)
         if keys.dtype.kind == "f":
             keys = library.where(keys != keys, math.inf, keys)
@@ -166,7 +166,7 @@ class EagerArrays(EagerSliding):
 
     def _empty_stack(self, rows: int, like: Any) -> Any:
         check_allocation((rows, *like.shape), like.dtype)
-        return self._library.empty((rows, *like.shape), like.dtype)
+        return self.library.empty((rows, *like.shape), like.dtype)
 
     def _check_indices(self, x: Any, indices: Any) -> None:
         if indices.dtype.kind not in "iu":

@@ -14,26 +14,26 @@ import numpy as np
 
 from netrt.devices.arrays import Shape
 from netrt.devices.memory import check_allocation
-from netrt.devices.windows import Sweeps, positions_in
+from netrt.devices.windows import Windows, positions_in
 
 
 class EagerSliding:
-    _library: Any
+    library: Any
     where: Callable[..., Any]
     # Patches are made a few rows at a time, so that the product finds them in the cache.
     _patch_bytes = 1 << 20
 
-    def convolve(self, x: Any, w: Any, sweeps: Sweeps, groups: int) -> Any:
+    def convolve(self, x: Any, w: Any, sweeps: Windows, groups: int) -> Any:
         windows = self._windows(self._padded(widened_half(x), sweeps), sweeps)
         filters = _by_group(widened_half(w), groups)
         y = self._empty((len(w), *windows.shape[1 + len(sweeps) :]), filters.dtype)
         for band, columns in self._bands(windows, w):
             out = _by_group(y, groups)[..., columns]
-            self._library.matmul(filters, _as_patches(band, groups), out=out)
+            self.library.matmul(filters, _as_patches(band, groups), out=out)
         return _batch_first(y).astype(x.dtype, copy=False)
 
     def convolve_image_gradient(
-        self, dy: Any, w: Any, extents: Shape, sweeps: Sweeps, groups: int
+        self, dy: Any, w: Any, extents: Shape, sweeps: Windows, groups: int
     ) -> Any:
         filters = _by_group(widened_half(w), groups).transpose((0, 2, 1))
         rows = _by_group(_batch_last(widened_half(dy)), groups)
@@ -44,33 +44,33 @@ class EagerSliding:
                 target += share
         return _batch_first(_interior(dx, sweeps)).astype(dy.dtype, copy=False)
 
-    def convolve_filter_gradient(self, x: Any, dy: Any, sweeps: Sweeps, groups: int) -> Any:
+    def convolve_filter_gradient(self, x: Any, dy: Any, sweeps: Windows, groups: int) -> Any:
         rows = _by_group(_batch_last(widened_half(dy)), groups)
         shape = (dy.shape[1], x.shape[1] // groups, *(sweep.kernel for sweep in sweeps))
-        dw = self._library.zeros(shape, rows.dtype)
+        dw = self.library.zeros(shape, rows.dtype)
         windows = self._windows(self._padded(widened_half(x), sweeps), sweeps)
         for band, columns in self._bands(windows, dw):
             patches = _as_patches(band, groups).transpose((0, 2, 1))
             dw += (rows[..., columns] @ patches).reshape(shape)
         return dw.astype(x.dtype, copy=False)
 
-    def max_pool(self, x: Any, sweeps: Sweeps) -> Any:
-        return _pooled(self._library.maximum, self._padded(x, sweeps, -math.inf), sweeps)
+    def max_pool(self, x: Any, sweeps: Windows) -> Any:
+        return _pooled(self.library.maximum, self._padded(x, sweeps, -math.inf), sweeps)
 
-    def max_pool_gradient(self, x: Any, y: Any, dy: Any, sweeps: Sweeps) -> Any:
-        peaks, dy = (self._library.ascontiguousarray(_batch_last(each)) for each in (y, dy))
+    def max_pool_gradient(self, x: Any, y: Any, dy: Any, sweeps: Windows) -> Any:
+        peaks, dy = (self.library.ascontiguousarray(_batch_last(each)) for each in (y, dy))
         taps = _taps(self._windows(self._padded(x, sweeps), sweeps))
         shares = (self.where(tap == peaks, dy, 0) for tap in taps)
         return self._overlaid(shares, x.shape, sweeps, dy.dtype)
 
-    def sum_pool(self, x: Any, sweeps: Sweeps) -> Any:
-        return _pooled(self._library.add, self._padded(x, sweeps), sweeps)
+    def sum_pool(self, x: Any, sweeps: Windows) -> Any:
+        return _pooled(self.library.add, self._padded(x, sweeps), sweeps)
 
-    def sum_pool_gradient(self, dy: Any, extents: Shape, sweeps: Sweeps) -> Any:
-        shares = itertools.repeat(self._library.ascontiguousarray(_batch_last(dy)))
+    def sum_pool_gradient(self, dy: Any, extents: Shape, sweeps: Windows) -> Any:
+        shares = itertools.repeat(self.library.ascontiguousarray(_batch_last(dy)))
         return self._overlaid(shares, (*dy.shape[:2], *extents), sweeps, dy.dtype)
 
-    def _overlaid(self, shares: Iterator[Any], shape: Shape, sweeps: Sweeps, dtype: Any) -> Any:
+    def _overlaid(self, shares: Iterator[Any], shape: Shape, sweeps: Windows, dtype: Any) -> Any:
         """Images of zeros, with one share added to what each element of the kernel meets."""
         total = self._canvas(shape, sweeps, 0, dtype)
         for target, share in zip(_taps(self._windows(total, sweeps)), shares, strict=False):
@@ -79,9 +79,9 @@ class EagerSliding:
 
     def _empty(self, shape: Sequence[int], dtype: Any) -> Any:
         check_allocation(shape, dtype)
-        return self._library.empty(shape, dtype)
+        return self.library.empty(shape, dtype)
 
-    def _canvas(self, shape: Shape, sweeps: Sweeps, fill: float, dtype: Any) -> Any:
+    def _canvas(self, shape: Shape, sweeps: Windows, fill: float, dtype: Any) -> Any:
         """Room for padded images, batch last."""
         batch, channels, *extents = shape
         extents = [s.before + n + s.after for s, n in zip(sweeps, extents, strict=True)]
@@ -89,15 +89,15 @@ class EagerSliding:
         canvas.fill(fill)
         return canvas
 
-    def _padded(self, x: Any, sweeps: Sweeps, fill: float = 0) -> Any:
+    def _padded(self, x: Any, sweeps: Windows, fill: float = 0) -> Any:
         """The images, padded, contiguous and batch last."""
         if not any(sweep.before or sweep.after for sweep in sweeps):
-            return self._library.ascontiguousarray(_batch_last(x))
+            return self.library.ascontiguousarray(_batch_last(x))
         canvas = self._canvas(x.shape, sweeps, fill, x.dtype)
         _interior(canvas, sweeps)[...] = _batch_last(x)
         return canvas
 
-    def _windows(self, padded: Any, sweeps: Sweeps) -> Any:
+    def _windows(self, padded: Any, sweeps: Windows) -> Any:
         """A view [C, *kernel, *positions, N]."""
         channels, *extents, batch = padded.shape
         per_channel, *steps, per_image = padded.strides
@@ -106,7 +106,7 @@ class EagerSliding:
         between = [step * sweep.stride for step, sweep in zip(steps, sweeps, strict=True)]
         shape = (channels, *(sweep.kernel for sweep in sweeps), *positions, batch)
         strides = (per_channel, *within, *between, per_image)
-        return self._library.lib.stride_tricks.as_strided(padded, shape, strides)
+        return self.library.lib.stride_tricks.as_strided(padded, shape, strides)
 
     def _bands(self, windows: Any, filters: Any) -> Iterator[tuple[Any, slice]]:
         """The windows at some rows of positions, and which columns of the product those are."""
@@ -135,7 +135,7 @@ def _batch_first(x: Any) -> Any:
     return x.transpose((x.ndim - 1, *range(x.ndim - 1)))
 
 
-def _interior(padded: Any, sweeps: Sweeps) -> Any:
+def _interior(padded: Any, sweeps: Windows) -> Any:
     pairs = zip(sweeps, padded.shape[1:-1], strict=True)
     return padded[:, *(slice(sweep.before, extent - sweep.after) for sweep, extent in pairs)]
 
@@ -157,7 +157,7 @@ def _taps(windows: Any) -> Iterator[Any]:
     return (windows[:, *tap] for tap in np.ndindex(windows.shape[1 : windows.ndim // 2]))
 
 
-def _pooled(combine: Callable[..., Any], padded: Any, sweeps: Sweeps) -> Any:
+def _pooled(combine: Callable[..., Any], padded: Any, sweeps: Windows) -> Any:
     """One axis at a time: a window of k by k then takes 2k steps, not k * k."""
     for axis, sweep in enumerate(sweeps, start=1):
         taps = sweep.taps(sweep._replace(before=0, after=0).positions(padded.shape[axis]))

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from netrt.errors import Error
 
 
-class Sweep(NamedTuple):
+class Window(NamedTuple):
     """How a window moves along one axis, which is padded `before` and `after`."""
 
     kernel: int
@@ -32,8 +32,8 @@ class Sweep(NamedTuple):
         return [slice(k, k + reach, self.stride) for k in range(0, self.span, self.dilation)]
 
 
-Sweeps: TypeAlias = Sequence[Sweep]
+Windows: TypeAlias = Sequence[Window]
 
 
-def positions_in(extents: Sequence[int], sweeps: Sweeps) -> tuple[int, ...]:
-    return tuple(map(Sweep.positions, sweeps, extents))
+def positions_in(extents: Sequence[int], sweeps: Windows) -> tuple[int, ...]:
+    return tuple(map(Window.positions, sweeps, extents))

@@ -1,4 +1,4 @@
-"""The primitives: one function for each kind of node."""
+"""Shorthands for making nodes, for passes. Front ends write array code instead."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,125 +6,132 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.ir import dims
+from netrt.ir import primitives as p
 from netrt.ir.dims import Dim, Polynomial
-from netrt.ir.graph import COMPARISONS, DType, Loop, Node
-
-__all__: list[str] = []
+from netrt.ir.graph import Node
+from netrt.ir.primitives import DType, replaced
+from netrt.ir.regions import Scan, While
 
 
 def input_(index: int, shape: Sequence[Dim], dtype: DType) -> Node:
-    return Node("input", [], tuple(shape), dtype, index)
+    return Node(p.Input(index, tuple(shape), dtype), [])
 
 
 def constant(values: NDArray[Any]) -> Node:
     if values.size == 1:
         return full(values.shape, values.item(), values.dtype)
-    return Node("constant", [], values.shape, values.dtype, values.tobytes())
+    return Node(p.Constant(values.tobytes(), values.shape, values.dtype), [])
 
 
 def scalar(value: float | Dim, dtype: DType) -> Node:
     exact = value if isinstance(value, Polynomial) else np.array(value, dtype).item()
-    return Node("scalar", [], (), dtype, exact)
+    return Node(p.Scalar(exact, dtype), [])
 
 
 def full(shape: Sequence[Dim], value: float | Dim, dtype: DType) -> Node:
     return broadcast(scalar(value, dtype), shape)
 
 
+def zeros_like(x: p.Typed) -> Node:
+    return full(x.shape, 0, x.dtype)
+
+
 def iota(count: Dim, dtype: DType) -> Node:
-    """0, 1, ..., count - 1."""
-    return Node("iota", [], (count,), dtype)
+    return Node(p.Iota(count, dtype), [])
 
 
 def reshape(x: Node, shape: Sequence[Dim]) -> Node:
-    return x if x.shape == tuple(shape) else Node("reshape", [x], tuple(shape), x.dtype)
+    return x if x.shape == tuple(shape) else Node(p.Reshape(tuple(shape)), [x])
 
 
 def transpose(x: Node, axes: Sequence[int]) -> Node:
-    return Node("transpose", [x], tuple(x.shape[axis] for axis in axes), x.dtype, tuple(axes))
+    return Node(p.Transpose(tuple(axes)), [x])
 
 
 def broadcast(x: Node, shape: Sequence[Dim]) -> Node:
-    """x repeated along its axes of dim 1, and along new ones in front."""
+    """x repeated along its axes of size 1, and along new ones in front."""
     x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
-    return x if x.shape == tuple(shape) else Node("broadcast", [x], tuple(shape), x.dtype)
+    return x if x.shape == tuple(shape) else Node(p.Broadcast(tuple(shape)), [x])
 
 
 def slice_(x: Node, starts: Sequence[Dim], steps: Sequence[int], shape: Sequence[Dim]) -> Node:
-    """Along each axis, the elements start, start + step, ..., as many as `shape` says."""
-    return Node("slice", [x], tuple(shape), x.dtype, (tuple(starts), tuple(steps)))
+    return Node(p.Slice(tuple(starts), tuple(steps), tuple(shape)), [x])
 
 
 def slice_along(x: Node, axis: int, start: Dim, count: Dim) -> Node:
-    ndim = len(x.shape)
-    starts = replaced((0,) * ndim, axis, start)
-    return slice_(x, starts, (1,) * ndim, replaced(x.shape, axis, count))
+    zeros: list[Dim] = [0] * len(x.shape)
+    return slice_(x, replaced(zeros, axis, start), [1] * len(zeros), replaced(x.shape, axis, count))
 
 
-def elementwise(op: str, *operands: Node) -> Node:
-    """The operands have one shape and, but for the condition of `where`, one type."""
-    dtype = np.dtype(bool) if op in COMPARISONS else operands[-1].dtype
-    return Node(op, operands, operands[0].shape, dtype)
+def elementwise(op: p.Elementwise, *operands: Node) -> Node:
+    return Node(op, operands)
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype == dtype else Node("cast", [x], x.shape, dtype)
+    return x if x.dtype == dtype else Node(p.Cast(dtype), [x])
 
 
-def reduce(op: str, x: Node, axes: Sequence[int]) -> Node:
-    """The reduced axes stay, with dim 1."""
-    shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
-    return x if shape == x.shape else Node(op, [x], shape, x.dtype)
+def reduce(reduction: p.Reduction, x: Node, axes: Sequence[int]) -> Node:
+    long_axes = tuple(axis for axis in sorted(axes) if x.shape[axis] != 1)
+    return Node(p.Reduce(reduction, long_axes), [x]) if long_axes else x
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
-    length = dims.total(part.shape[axis] for part in parts)
-    return Node("concat", parts, replaced(parts[0].shape, axis, length), parts[0].dtype, axis)
+    return Node(p.Concat(axis), parts)
 
 
 def parts_of(whole: Node) -> Iterator[tuple[Node, Dim, Dim]]:
     """Each part of a concatenation, with its start and its length along the joined axis."""
+    assert isinstance(whole.op, p.Concat)
     start: Dim = 0
     for part in whole.inputs:
-        length = part.shape[whole.attribute]
+        length = part.shape[whole.op.axis]
         yield part, start, length
         start = start + length
 
 
 def matmul(a: Node, b: Node) -> Node:
-    """`[..., M, K]` times `[..., K, N]`, with equal leading axes."""
-    return Node("matmul", [a, b], (*a.shape[:-1], b.shape[-1]), a.dtype)
+    return Node(p.Matmul(a.dtype), [a, b])
 
 
 def take(table: Node, indices: Node) -> Node:
-    """Rows of a matrix, by a vector of int64. A row that does not exist gives any values."""
-    return Node("take", [table, indices], (indices.shape[0], table.shape[1]), table.dtype)
+    return Node(p.Take(), [table, indices])
 
 
 def scatter_add(table: Node, indices: Node, updates: Node) -> Node:
-    """A matrix with rows added to it. A row that does not exist is passed over."""
-    return Node("scatter_add", [table, indices, updates], table.shape, table.dtype)
+    return Node(p.ScatterRows(p.Reduction.SUM), [table, indices, updates])
 
 
-def step(loop: Loop) -> Node:
-    """The number of the current step."""
-    return Node("step", [], (), np.dtype(np.int32), loop)
+# Loops. `run` is the node of a `Loop`.
 
 
-def row(sequence: Node, loop: Loop) -> Node:
-    """The current step's row of a sequence from outside the loop."""
-    return Node("row", [sequence, step(loop)], sequence.shape[1:], sequence.dtype)
+def index(loop: Scan | While) -> Node:
+    return Node(p.Index(loop), [])
 
 
-def carry(loop: Loop, index: int, initial: Node) -> Node:
-    """A carried value as the current step finds it."""
-    return Node("carry", [], initial.shape, initial.dtype, (loop, index))
+def row(sequence: Node, scan: Scan) -> Node:
+    return Node(p.Row(scan), [sequence])
 
 
-def run_loop(loop: Loop, initial: Sequence[Node], following: Sequence[Node]) -> Node:
-    """Ties each carry to its first value and its next. It has no value but the four below."""
-    return Node("loop", [*initial, *following], (), np.dtype(bool), loop)
+def carry(loop: Scan | While, number: int, like: p.Typed) -> Node:
+    return Node(p.Carry(loop, number, like.shape, like.dtype), [])
+
+
+def run_loop(loop: Scan | While, initial: Sequence[Node], following: Sequence[Node]) -> Node:
+    return Node(p.Loop(loop), [*initial, *following])
+
+
+def loop_of(node: Node) -> Scan | While:
+    """The region of a `Loop`'s node, or of one of its results."""
+    op = node.inputs[0].op if isinstance(node.op, p.Result) else node.op
+    assert isinstance(op, p.Loop)
+    return op.region
+
+
+def scan_of(node: Node) -> Scan:
+    scan = loop_of(node)
+    assert isinstance(scan, Scan)
+    return scan
 
 
 def carried_values(run: Node) -> list[tuple[Node, Node]]:
@@ -133,42 +140,36 @@ def carried_values(run: Node) -> list[tuple[Node, Node]]:
     return list(zip(run.inputs[:count], run.inputs[count:], strict=True))
 
 
-def history(run: Node, index: int) -> Node:
-    """A carry before and after every step, in the order of the steps' numbers."""
-    initial = run.inputs[index]
-    return Node("history", [run], (run.loop.steps + 1, *initial.shape), initial.dtype, index)
+def history(run: Node, number: int) -> Node:
+    return Node(p.History(number), [run])
 
 
-def final(run: Node, index: int) -> Node:
-    """A carry after the loop."""
-    return Node("final", [run], run.inputs[index].shape, run.inputs[index].dtype, index)
+def final(run: Node, number: int) -> Node:
+    return Node(p.Final(number), [run])
 
 
 def stack(run: Node, x: Node) -> Node:
-    """x of every step."""
-    return Node("stack", [run, x], (run.loop.steps, *x.shape), x.dtype)
+    return Node(p.Stack(), [run, x])
 
 
 def total(run: Node, x: Node) -> Node:
-    """x summed over the steps."""
-    return Node("total", [run, x], x.shape, x.dtype)
+    return Node(p.Total(), [run, x])
+
+
+def merge(cond: Node, if_true: Node, if_false: Node) -> Node:
+    return Node(p.Merge(), [cond, if_true, if_false])
 
 
 def view_with_leading_axis(view: Node, x: Node) -> Node:
     """`view` applied to each row of x, whose rows have the shape of the view's input."""
-    rows = x.shape[0]
+    shape = (x.shape[0], *view.shape)
     match view.op:
-        case "reshape":
-            return reshape(x, (rows, *view.shape))
-        case "broadcast":
-            return broadcast(x, (rows, *view.shape))
-        case "transpose":
-            return transpose(x, (0, *(axis + 1 for axis in view.attribute)))
-        case "slice":
-            starts, steps = view.attribute
-            return slice_(x, (0, *starts), (1, *steps), (rows, *view.shape))
+        case p.Reshape():
+            return reshape(x, shape)
+        case p.Broadcast():
+            return broadcast(x, shape)
+        case p.Transpose(axes):
+            return transpose(x, (0, *(axis + 1 for axis in axes)))
+        case p.Slice(starts, steps):
+            return slice_(x, (0, *starts), (1, *steps), shape)
     raise AssertionError(view.op)
-
-
-def replaced(shape: Sequence[Dim], axis: int, dim: Dim) -> tuple[Dim, ...]:
-    return (*shape[:axis], dim, *shape[axis + 1 :])

@@ -1,116 +1,68 @@
-"""The intermediate representation: an immutable graph of array values.
+"""An immutable graph of array values, and the ways to walk and rewrite it.
 
-Nodes point only at their inputs, so a value that nothing uses is simply not in the graph. Loops
-have no body of their own either: a node is inside a loop exactly when it depends on that loop's
-`step` or on one of its `carry` values, so whatever is invariant is outside from the start.
-
-`build` makes each kind of node, and says what it means.
+Nodes point only at their inputs, so a value that nothing uses is simply not in the graph.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
+import operator
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeAlias, TypeVar
-
-import numpy as np
+from typing import TypeAlias, TypeVar
 
 from netrt.ir.dims import Dim, Dims, product
-
-__all__: list[str] = []
-
-DType: TypeAlias = np.dtype[Any]
-
-VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "row"})
-COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
-ELEMENTWISE = COMPARISONS | {
-    *("neg", "abs", "floor", "sqrt", "exp", "log", "tanh", "sigmoid", "not", "cast"),
-    *("add", "sub", "mul", "div", "floordiv", "mod", "pow", "maximum", "minimum"),
-    *("and", "or", "xor", "shift_right", "where"),
-}
-REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}  # with the step that each repeats
-LOOP_RESULTS = frozenset({"history", "final", "stack", "total"})
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """What stays the same about a loop while passes rewrite the nodes in it."""
-
-    name: str
-    steps: Dim
-    reverse: bool
-    parent: Loop | None
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-def depth(loop: Loop | None) -> int:
-    return 0 if loop is None else 1 + depth(loop.parent)
+from netrt.ir.primitives import ArrayType, DType, Primitive, Reshape
+from netrt.ir.regions import Region
 
 
 class Node:
-    """One value. `scope` is the innermost loop in whose steps it changes."""
+    """One value: a primitive applied to inputs. `scope` is the innermost region that it is in."""
 
-    __slots__ = ("attribute", "dtype", "inputs", "op", "scope", "shape")
+    __slots__ = ("dtype", "inputs", "op", "scope", "shape")
 
-    def __init__(
-        self, op: str, inputs: Sequence[Node], shape: Dims, dtype: DType, attribute: Any = None
-    ) -> None:
-        self.op, self.inputs, self.attribute = op, tuple(inputs), attribute
-        self.shape, self.dtype = shape, dtype
-        self.scope: Loop | None
-        if op in ("step", "carry"):
-            self.scope = self.loop
-        elif op == "loop" or op in LOOP_RESULTS:
-            self.scope = self.loop.parent
-        else:
-            self.scope = max((x.scope for x in inputs if x.scope), key=depth, default=None)
+    def __init__(self, op: Primitive, inputs: Sequence[Node], type_: ArrayType | None = None):
+        """The type is the primitive's to tell. Giving it saves the time, and the checks."""
+        self.op, self.inputs = op, tuple(inputs)
+        self.shape: Dims
+        self.dtype: DType
+        self.shape, self.dtype = type_ or op.result_type(*inputs)
+        self.scope: Region | None = op.scope([x.scope for x in inputs])
 
     @property
-    def loop(self) -> Loop:
-        """The loop of a `step`, a `carry`, a `loop` or one of its results."""
-        if self.op in LOOP_RESULTS:
-            return self.inputs[0].loop
-        loop: Loop = self.attribute[0] if self.op == "carry" else self.attribute
-        return loop
+    def type(self) -> ArrayType:
+        return ArrayType(self.shape, self.dtype)
 
     @property
     def size(self) -> Dim:
         return product(self.shape)
 
     def with_inputs(self, inputs: Sequence[Node]) -> Node:
-        if tuple(inputs) == self.inputs:
-            return self
-        return Node(self.op, inputs, self.shape, self.dtype, self.attribute)
+        """For other inputs of the same types."""
+        return self if tuple(inputs) == self.inputs else Node(self.op, inputs, self.type)
 
     def key(self) -> Hashable:
         """Equal for nodes that compute the same from the same inputs."""
-        # As text, -0.0 differs from 0.0, and NaN equals itself.
-        attribute = repr(self.attribute) if self.op == "scalar" else self.attribute
-        return self.op, self.inputs, self.shape, self.dtype, attribute
+        return self.op, self.inputs
 
 
 Graph: TypeAlias = tuple[Node, ...]  # its outputs
 Rule: TypeAlias = Callable[[Node], Node | None]
 
-
-class _HasInputs(Protocol):
-    @property
-    def inputs(self) -> Sequence[Self]: ...
+_Vertex = TypeVar("_Vertex")
 
 
-_Vertex = TypeVar("_Vertex", bound=_HasInputs)
-
-
-def walk(roots: Iterable[_Vertex], known: Container[_Vertex] = ()) -> list[_Vertex]:
+def walk(
+    roots: Iterable[_Vertex],
+    known: Container[_Vertex] = (),
+    inputs_of: Callable[[_Vertex], Sequence[_Vertex]] = operator.attrgetter("inputs"),
+) -> list[_Vertex]:
     """Every node that the roots depend on, each after its inputs. It stops at `known` inputs."""
     order: dict[_Vertex, None] = {}
     pending = list(roots)[::-1]
     while pending:
         node = pending[-1]
-        inputs = () if node in order else node.inputs
+        inputs = () if node in order else inputs_of(node)
         waiting = [x for x in inputs if x not in order and x not in known]
         if waiting:
             pending += reversed(waiting)
@@ -131,6 +83,10 @@ def users(graph: Graph) -> dict[Node, list[Node | None]]:
     return found
 
 
+def regions_in(graph: Graph) -> list[Region]:
+    return [*dict.fromkeys(region for node in walk(graph) for region in node.op.regions)]
+
+
 def rewrite(graph: Graph, rule: Rule) -> Graph:
     """Apply `rule` from the inputs up, and again to whatever it builds. Equal nodes become one."""
     rewritten: dict[Node, Node] = {}
@@ -141,12 +97,12 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         yield from original.inputs
         node = original.with_inputs([rewritten[x] for x in original.inputs])
         key = node.key()
-        if key not in by_key:
-            by_key[key] = node
+        if (result := by_key.get(key)) is None:
+            result = by_key[key] = node
             if (replacement := rule(node)) is not None:
                 yield replacement
-                by_key[key] = rewritten[replacement]
-        rewritten[original] = rewritten[by_key[key]] = by_key[key]
+                result = by_key[key] = rewritten[replacement]
+        rewritten[original] = rewritten[result] = result
 
     visits: list[Iterator[Node]] = [iter(graph)]
     while visits:
@@ -171,15 +127,16 @@ def fingerprint(graph: Graph) -> str:
     numbers = {node: number for number, node in enumerate(walk(graph))}
     digest = hashlib.sha256(repr([numbers[node] for node in graph]).encode())
     for node in numbers:
-        loop = (node.loop.steps, node.loop.reverse, node.loop.parent) if node.op == "loop" else None
+        regions = [
+            [type(region).__name__, *(getattr(region, x.name) for x in dataclasses.fields(region))]
+            for region in node.op.regions
+        ]
         inputs = [numbers[x] for x in node.inputs]
-        digest.update(
-            repr((node.op, inputs, node.shape, node.dtype.str, node.attribute, loop)).encode()
-        )
+        digest.update(repr((node.op.name, node.op.attributes, regions, inputs)).encode())
     return digest.hexdigest()
 
 
 def without_reshapes(node: Node) -> Node:
-    while node.op == "reshape":
+    while isinstance(node.op, Reshape):
         node = node.inputs[0]
     return node

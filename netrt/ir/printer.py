@@ -1,55 +1,65 @@
-"""A graph as text, with each loop's nodes indented under it."""
+"""A graph as text, with each region's nodes indented under its heading."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from netrt.ir.graph import LOOP_RESULTS, Graph, Loop, Node, walk
+from netrt.ir import primitives as p
+from netrt.ir.graph import Graph, Node
+from netrt.ir.nesting import Nesting
+from netrt.ir.regions import Region, Scan, While
 
-__all__: list[str] = []
-
-_UNNAMED = ("scalar", "step", "loop")
+_UNNAMED = p.Scalar, p.Index, p.Control
+_SAID_ALREADY = {"shape", "dtype", "accumulator", "data"}  # by the type, or too long to say
 
 
 def format_graph(graph: Graph) -> str:
-    nodes = walk(graph)
-    # What a loop stacks or sums is part of it, so all of that comes before its first result.
-    emitted: dict[Loop, list[Node]] = {node.loop: [] for node in nodes if node.op == "loop"}
-    for node in nodes:
-        if node.op in ("stack", "total"):
-            emitted[node.loop].append(node.inputs[1])
-    order = _in_order(graph, emitted)
-    numbers = {node: i for i, node in enumerate(n for n in order if n.op not in _UNNAMED)}
-
-    def name(node: Node) -> str:
-        return str(node.attribute) if node.op in _UNNAMED else f"%{numbers[node]}"
-
-    def lines(scope: Loop | None) -> Iterator[str]:
-        for node in (node for node in order if node.scope is scope):
-            if node.op == "loop":
-                count, loop = len(node.inputs) // 2, node.loop
-                direction = "reversed " if loop.reverse else ""
-                initial = ", ".join(map(name, node.inputs[:count]))
-                yield f"for {loop.name} in {direction}{loop.steps}, carrying ({initial}):"
-                yield from (f"    {line}" for line in lines(loop))
-                yield f"    next ({', '.join(map(name, node.inputs[count:]))})"
-            elif node.op not in _UNNAMED:
-                operands = node.inputs[1:] if node.op in LOOP_RESULTS else node.inputs
-                loops = [node.loop.name] if node.op in LOOP_RESULTS else []
-                words = [node.op, *loops, *map(name, operands)]
-                if node.attribute is not None and node.op != "constant":
-                    words.append(str(node.attribute))
-                yield f"{name(node)}: {node.dtype}{list(node.shape)} = {' '.join(words)}"
-
-    return "\n".join([*lines(None), f"return {', '.join(map(name, graph))}"])
+    printer = _Printer(graph)
+    return "\n".join([*printer.lines(None), f"return {printer.names(graph)}"])
 
 
-def _in_order(graph: Graph, emitted: dict[Loop, list[Node]]) -> list[Node]:
-    order: dict[Node, None] = {}
+class _Printer:
+    def __init__(self, graph: Graph) -> None:
+        self._nesting = Nesting(graph)
+        named = (node for node in self._nesting.order if not isinstance(node.op, _UNNAMED))
+        self._numbers = {node: number for number, node in enumerate(named)}
 
-    def add(roots: list[Node]) -> None:
-        for node in walk(roots):
-            if node.op == "loop" and node not in order:
-                add(emitted.pop(node.loop, []))
-            order[node] = None
+    def names(self, nodes: Iterable[Node]) -> str:
+        return ", ".join(map(self._name, nodes))
 
-    add(list(graph))
-    return list(order)
+    def _name(self, node: Node) -> str:
+        if node in self._numbers:
+            return f"%{self._numbers[node]}"
+        return str(node.op.value if isinstance(node.op, p.Scalar) else node.op.regions[0])
+
+    def lines(self, scope: Region | None) -> Iterator[str]:
+        for node in self._nesting.bodies[scope]:
+            if isinstance(node.op, p.Control):
+                yield from self._construct(node)
+            elif node in self._numbers:
+                attributes = node.op.attributes.items()
+                words = [node.op.name, *map(self._name, node.inputs)]
+                words += [f"{key}={x!r}" for key, x in attributes if key not in _SAID_ALREADY]
+                yield f"{self._name(node)}: {node.type} = {' '.join(words)}"
+
+    def _construct(self, node: Node) -> Iterator[str]:
+        region, *others = node.op.regions
+        count = len(node.inputs) // 2
+        first, following = self.names(node.inputs[:count]), self.names(node.inputs[count:])
+        match region:
+            case Scan(steps=steps, reverse=reverse):
+                yield f"for {region} in {'reversed ' * reverse}{steps}, carrying ({first}):"
+            case While(max_steps=most):
+                bound = "" if most is None else f" < {most}"
+                yield f"while {region}{bound}, carrying ({first}):"
+            case _:
+                yield (
+                    f"if {following} as {region}:" if others else f"pullback {region} of ({first}):"
+                )
+        yield from self._indented(region)
+        for other in others:
+            yield f"else as {other}:"
+            yield from self._indented(other)
+        if not others:
+            yield f"    next ({following})"
+
+    def _indented(self, region: Region) -> Iterator[str]:
+        return (f"    {line}" for line in self.lines(region))

@@ -1,82 +1,62 @@
 """The rules that every graph keeps. They are checked after each pass: native code trusts them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from netrt.ir import build
-from netrt.ir.dims import surely_at_least
-from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, REDUCTIONS, Graph, Loop, Node, walk
-
-__all__: list[str] = []
+from netrt.errors import Error
+from netrt.ir import primitives as p
+from netrt.ir.graph import Graph, Node, walk
+from netrt.ir.regions import Region, encloses
 
 
 class InvalidGraph(Exception):
-    """A fault of the compiler, never of its input."""
+    """A fault of whatever made the graph: a pass, or a damaged file."""
 
 
 def verify(graph: Graph) -> None:
     nodes = walk(graph)
-    runs = [node for node in nodes if node.op == "loop"]
-    by_loop = {run.loop: run for run in runs}
-    if len(by_loop) != len(runs):
-        raise InvalidGraph("a loop is run twice")
-    if any(node.scope for node in graph):
-        raise InvalidGraph("an output is inside a loop")
+    owned = [(x, node) for node in nodes if isinstance(node.op, p.Control) for x in node.op.regions]
+    owners = dict(owned)
+    if len({region.name for region in owners}) != len(owned):
+        raise InvalidGraph("a region is run twice, or two have one name")
+    if any(node.scope or isinstance(node.op, p.Control) for node in graph):
+        raise InvalidGraph("an output is inside a region")
     for node in nodes:
-        for holds, rule in _rules(node, by_loop):
-            if not holds:
-                inputs = ", ".join(f"{x.dtype}{list(x.shape)}" for x in node.inputs)
-                raise InvalidGraph(f"{node.op}({inputs}) -> {list(node.shape)}: {rule}")
+        try:
+            broken = next((rule for holds, rule in _rules(node, owners) if not holds), None)
+        except Error as error:
+            broken = str(error)
+        if broken:
+            inputs = ", ".join(str(x.type) for x in node.inputs)
+            raise InvalidGraph(f"{node.op.name}({inputs}) -> {node.type}: {broken}")
 
 
-def _rules(node: Node, runs: dict[Loop, Node]) -> Iterator[tuple[bool, str]]:
+def _rules(node: Node, owners: dict[Region, Node]) -> Iterator[tuple[bool, str]]:
     op, inputs = node.op, node.inputs
-    inner = node.loop if op == "loop" or op in LOOP_RESULTS else node.scope
-    yield all(_encloses(x.scope, inner) for x in inputs), "it reads from inside another loop"
-    if op in ELEMENTWISE:
-        yield all(x.shape == node.shape for x in inputs), "the shapes differ"
-        operands = inputs[1:] if op == "where" else inputs
-        yield len({x.dtype for x in operands}) == 1, "the types differ"
-    elif op in REDUCTIONS:
-        yield _repeats_to(node, inputs[0]), "an axis is neither kept nor reduced"
-    elif op == "broadcast":
-        yield _repeats_to(inputs[0], node), "an axis is neither kept nor repeated"
-    elif op == "reshape":
-        yield node.size == inputs[0].size, "the size changes"
-    elif op == "transpose":
-        yield sorted(node.attribute) == list(range(len(inputs[0].shape))), "not a permutation"
-    elif op == "slice":
-        for start, step, count, dim in zip(
-            *node.attribute, node.shape, inputs[0].shape, strict=True
-        ):
-            for index in (start, start + (count - 1) * step):
-                outside = surely_at_least(index, dim) or surely_at_least(-1, index)
-                yield count == 0 or not outside, "it is out of bounds"
-    elif op == "concat":
-        kinds = {(build.replaced(x.shape, node.attribute, 0), x.dtype) for x in inputs}
-        yield len(kinds) == 1, "the parts differ"
-    elif op == "matmul":
-        a, b = inputs
-        yield (*a.shape[:-2], a.shape[-1]) == b.shape[:-1], "the shapes do not match"
-        yield a.dtype == b.dtype, "the types differ"
-    elif op == "row":
-        yield inputs[0].shape[0] == inputs[1].loop.steps, "the sequence has another length"
-        yield inputs[0].scope is not node.scope, "the sequence is inside the loop"
-    elif op == "carry":
-        yield node.loop in runs, "its loop is never run"
-        yield node.shape == runs[node.loop].inputs[node.attribute[1]].shape, "it has another shape"
-    elif op == "loop":
-        for first, following in build.carried_values(node):
-            yield first.scope is not node.loop, "an initial value is inside the loop"
-            yield (
-                (first.shape, first.dtype) == (following.shape, following.dtype),
-                "a carry changes",
-            )
+    yield op.result_type(*inputs) == node.type, "its type rule gives another type"
+    values = inputs[1:] if isinstance(op, p.Result) else inputs
+    yield not any(isinstance(x.op, p.Control) for x in values), "an operand has no value"
+    scopes = zip(values, _readable_scopes(node, len(values)), strict=True)
+    yield all(encloses(x.scope, scope) for x, scope in scopes), "it reads from another region"
+    if isinstance(op, p.Parameter):
+        yield node.scope in owners, "its region is never run"
+    match op:
+        case p.Carry(region, index):
+            initial = owners[region].inputs[: len(owners[region].inputs) // 2]
+            yield 0 <= index < len(initial), "its loop has no such carry"
+            yield initial[index].type == node.type, "its first value has another type"
+        case p.Cond(if_true, if_false):
+            yield if_true.parent is if_false.parent, "its branches are in different regions"
 
 
-def _repeats_to(small: Node, large: Node) -> bool:
-    pairs = zip(small.shape, large.shape, strict=False)
-    return len(small.shape) == len(large.shape) and all(a in (1, b) for a, b in pairs)
-
-
-def _encloses(outer: Loop | None, inner: Loop | None) -> bool:
-    return outer is inner or (inner is not None and _encloses(outer, inner.parent))
+def _readable_scopes(node: Node, count: int) -> Sequence[Region | None]:
+    """For each operand that is a value, the innermost region that it may be in."""
+    match node.op:
+        case p.Parameter():
+            return [node.op.regions[0].parent] * count
+        case p.Loop(region) | p.CustomGradient(region):
+            return [region.parent] * (count // 2) + [region] * (count // 2)
+        case p.Merge():
+            return node.inputs[0].op.regions
+        case p.Stack() | p.Total() | p.Collect():
+            return node.inputs[0].op.regions
+    return [node.scope] * count

@@ -2,7 +2,7 @@
 
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Step
-from netrt.devices.windows import Sweep
+from netrt.devices.windows import Window as Sweep  # the released name
 from netrt.operators import control, io, math, nn, recurrent, sequence, tensor, training  # noqa: F401
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.context import Context

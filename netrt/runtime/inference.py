@@ -73,7 +73,7 @@ class Inference:
     """`infer`, one call at a time."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self._tracer, self._numbers = Tracer(Guards({}), probing=False), itertools.count()
+        self._tracer, self._numbers = Tracer(Guards({})), itertools.count()
         self.blobs = {
             name: unflatten([value], map(self._traced, flatten([value])))[0]
             for name, value in given.items()

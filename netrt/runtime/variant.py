@@ -11,8 +11,9 @@ from netrt.devices.device import HOST, Device, device_of, moved
 from netrt.devices.memory import check_shape
 from netrt.errors import Error
 from netrt.ir.dims import evaluate
-from netrt.ir.graph import Graph, walk
-from netrt.ir.tracing.trace import Axis, NewInput, Signature, trace
+from netrt.ir.graph import walk
+from netrt.ir.program import Program
+from netrt.ir.tracing.trace import Axis, NewInput, trace
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.pytree import PyTree, emptied, flatten, is_array, layout_of
@@ -37,17 +38,15 @@ _BULKY_BYTES = 1 << 18
 _WIDEST_WINDOW = 1024
 
 
-def compile_graph(
-    graph: Graph, signature: Signature, device: Device
-) -> "Executable | GpuExecutable":
+def compile_program(program: Program, device: Device) -> "Executable | GpuExecutable":
     """A back end is loaded when it is first needed: LLVM, for one, is large."""
     if device == HOST:
         from netrt.compiler.cpu import backend, target
 
-        return backend.compile_graph(graph, signature, target.host())
-    from netrt.compiler.cuda.backend import compile_graph as compile_for_gpu
+        return backend.compile_program(program, target.host())
+    from netrt.compiler.cuda.backend import compile_program as compile_for_gpu
 
-    return compile_for_gpu(graph, signature, device)
+    return compile_for_gpu(program, device)
 
 
 class TraceFailure(Exception):
@@ -101,11 +100,11 @@ class Variant:
             return cast(list[Traced], flatten([blobs[name] for name in [*self._plain, *bundles]]))
 
         start = time.perf_counter()
-        graph, self._signature = trace(traced_calls, varying)
-        nodes = walk(graph) if device == HOST else []
+        self._trace = trace(traced_calls, varying)
+        nodes = walk(self._trace.program.roots) if device == HOST else []
         self._types = list(dict.fromkeys((node.shape, node.dtype) for node in nodes))
-        self._check_types(self._signature.examples)
-        self._executable = compile_graph(graph, self._signature, device)
+        self._check_types(self._trace.examples)
+        self._executable = compile_program(self._trace.program, device)
         profiling.record("compile", self.name, start)
         self._idle: list[Any] = []
 
@@ -119,10 +118,10 @@ class Variant:
         if any(name not in values or _kind(values[name]) != x for name, x in self._layouts.items()):
             return None
         labels = [(name, place) for name in values for place in range(len(flatten([values[name]])))]
-        picks = [labels.index(cast(Any, label)) for label in self._signature.labels]
+        picks = [labels.index(cast(Any, label)) for label in self._trace.labels]
         plain = all(map(is_array, values.values()))
         example: list[Any] = flatten(list(values.values()))
-        symbols = self._signature.match([example[index] for index in picks])
+        symbols = self._trace.match([example[index] for index in picks])
         if symbols is None or not self._has_traced_values([example[index] for index in picks]):
             return None
         self._check_types(symbols)
@@ -137,7 +136,7 @@ class Variant:
 
         def run(given: list[Any], blobs: BlobStore) -> bool:
             inputs = pick(given if plain else flatten(given))
-            if self._signature.values and not self._has_traced_values(inputs):
+            if self._trace.values and not self._has_traced_values(inputs):
                 return False
             for name in released:
                 blobs[name] = None
@@ -167,11 +166,11 @@ class Variant:
         if self._device != HOST:
             return None
         executable = cast("Executable", self._executable)
-        labels = [cast(Any, label)[0] for label in self._signature.labels]
+        labels = [cast(Any, label)[0] for label in self._trace.labels]
         inputs = [values[name] for name in labels]
-        if self._bundles or self._signature.values or not all(map(is_array, inputs)):
+        if self._bundles or self._trace.values or not all(map(is_array, inputs)):
             return None
-        symbols = self._signature.match(inputs)
+        symbols = self._trace.match(inputs)
         if (
             symbols is None
             or not set(changing) <= set(labels)
@@ -212,7 +211,7 @@ class Variant:
             check_shape([evaluate(dim, symbols) for dim in shape], dtype)
 
     def _has_traced_values(self, inputs: Sequence[Any]) -> bool:
-        values = self._signature.values.items()
+        values = self._trace.values.items()
         return all(np.array_equal(moved(inputs[i], HOST), value) for i, value in values)
 
 

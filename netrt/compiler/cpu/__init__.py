@@ -1,3 +1,1 @@
 """The CPU back end: from kernels to LLVM, and the threads that run them."""
-
-__all__: list[str] = []

@@ -19,8 +19,6 @@ from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir.dims import Dim, Polynomial, symbols_of, terms_of
 from netrt.ir.graph import DType
 
-__all__: list[str] = []
-
 # How many units of work a kernel has: the product of `ceil(dim / size)` over these pairs.
 Units: TypeAlias = list[tuple[Dim, int]]
 

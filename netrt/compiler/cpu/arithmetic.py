@@ -9,8 +9,6 @@ from netrt.compiler.cpu import vector_math
 from netrt.compiler.cpu.assembly import Value
 from netrt.ir.graph import DType
 
-__all__: list[str] = []
-
 
 def compute(op: str, dtype: DType, *operands: Value) -> Value:
     if op == "cast":

@@ -15,8 +15,6 @@ from numpy.typing import DTypeLike
 
 from netrt.ir.graph import DType
 
-__all__: list[str] = []
-
 
 class Type(NamedTuple):
     """A scalar, or with `lanes` a vector. The dtype `object` stands for a pointer."""

@@ -16,8 +16,6 @@ from netrt.compiler.schedule.memory import plan_memory
 from netrt.ir.graph import Graph
 from netrt.ir.tracing.trace import Signature
 
-__all__: list[str] = []
-
 
 def compile_graph(graph: Graph, signature: Signature, target: Target) -> Executable:
     data = stored(

@@ -6,8 +6,6 @@ from netrt.compiler.cpu.target import Target
 from netrt.compiler.schedule.kernels import Fused, Kernel
 from netrt.ir.dims import Dim, Polynomial, product
 
-__all__: list[str] = []
-
 TICKS_PER_CYCLE = 256  # costs are polynomials of integers, so they count fractions of a cycle
 WORTH_SHARING_CYCLES = 6_000
 MEETING_CYCLES = 2_500  # for threads to start a kernel, finish it and see each other's results

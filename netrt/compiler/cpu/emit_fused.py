@@ -13,8 +13,6 @@ from netrt.ir.dims import Dim, Polynomial, product, surely_at_least
 from netrt.ir.graph import REDUCTIONS
 from netrt.ir.simplify import reduction_start
 
-__all__: list[str] = []
-
 # Over more terms than these, a running float32 sum drifts away from NumPy's pairwise one.
 _LONG_SUM = 1 << 14
 

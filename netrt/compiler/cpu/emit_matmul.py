@@ -11,8 +11,6 @@ from netrt.compiler.schedule.kernels import Routine
 from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir.dims import Dim, surely_at_least, terms_of
 
-__all__: list[str] = []
-
 # Work is cut into blocks whose operands stay in the core's caches while they are reused.
 _TILES_PER_BLOCK = 8
 _LONGEST_RUN = 128  # of K

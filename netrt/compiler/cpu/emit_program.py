@@ -39,8 +39,6 @@ from netrt.compiler.schedule.memory import MemoryPlan
 from netrt.ir.dims import Dim, total
 from netrt.ir.graph import Loop
 
-__all__: list[str] = []
-
 _ROUTINES: dict[str, Callable[[KernelWriter, Routine], Units]] = {
     "pack": emit_pack,
     "product": emit_matmul,

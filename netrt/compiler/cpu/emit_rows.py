@@ -8,8 +8,6 @@ from netrt.compiler.cpu.assembly import Value
 from netrt.compiler.schedule.kernels import Routine
 from netrt.compiler.schedule.views import View
 
-__all__: list[str] = []
-
 
 def emit_take(writer: KernelWriter, kernel: Routine) -> Units:
     table, indices = kernel.reads

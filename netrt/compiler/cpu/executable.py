@@ -14,8 +14,6 @@ from netrt.compiler.cpu.program import ENTRY, Program
 from netrt.compiler.schedule.layout import Binding, picker
 from netrt.devices.memory import check_allocation, check_shape
 
-__all__: list[str] = []
-
 _Array = NDArray[Any]
 _Memory = tuple[list[_Array], tuple[_Array, ...], list[_Array]]  # inputs, all blocks, outputs
 # With PYFUNCTYPE the call starts with the GIL, and an exception that it leaves set is raised.

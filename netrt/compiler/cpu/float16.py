@@ -8,8 +8,6 @@ import numpy as np
 from netrt.compiler.cpu.assembly import Function, Module, Type, Value
 from netrt.compiler.cpu.target import Target
 
-__all__: list[str] = []
-
 _EXTRA_MANTISSA_BITS = 23 - 10
 _EXTRA_BIAS = (127 - 15) << 23
 _INFINITY_16, _NAN_16, _INFINITY_32 = 0x7C00, 0x7E00, 0x7F800000

@@ -13,8 +13,6 @@ import llvmlite.binding as llvm
 from netrt.compiler.cpu import float16
 from netrt.compiler.cpu.target import Target
 
-__all__: list[str] = []
-
 # The functions of Python's C API that generated code calls.
 _PYTHON = (
     "PyErr_CheckSignals",

@@ -11,8 +11,6 @@ from netrt.compiler.schedule.layout import STALE_BITS, Layout
 from netrt.compiler.schedule.memory import ALIGNMENT
 from netrt.locks import ForkSafeLock
 
-__all__: list[str] = []
-
 _Array = NDArray[Any]
 _BYTE = np.dtype(np.uint8)
 _WORTH_ALIGNING_BYTES = 1 << 14  # finding out an address takes a microsecond

@@ -9,8 +9,6 @@ from netrt.compiler.cpu import threads
 from netrt.compiler.cpu.native import Library, object_code
 from netrt.compiler.cpu.target import host
 
-__all__: list[str] = []
-
 _POINTER = ctypes.c_void_p
 _Copy = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, ctypes.c_int64)
 

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from netrt.compiler.schedule.layout import Layout, from_bytes
 
-__all__: list[str] = []
-
 ENTRY = "run"
 
 

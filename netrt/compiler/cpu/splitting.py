@@ -19,8 +19,6 @@ from netrt.ir import dims
 from netrt.ir.dims import Dim, symbol
 from netrt.ir.graph import Loop
 
-__all__: list[str] = []
-
 _TYPICAL_EXTENT = 16  # stands in for a symbolic one when costs are compared
 _PRIVATE_GAP = 128  # elements between two parts' copies of a buffer
 

@@ -11,8 +11,6 @@ from netrt.devices.cores import thread_count
 from netrt.errors import Error
 from netrt.ir.graph import DType
 
-__all__: list[str] = []
-
 # The values of NETRT_MAX_ISA: LLVM's processor for each, and the features that it allows.
 _SSE2 = "64bit cmov cx8 fxsr mmx sse sse2"
 _SSE4 = f"{_SSE2} crc32 cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3"

@@ -23,8 +23,6 @@ from netrt.compiler.cpu.assembly import (
 from netrt.compiler.cpu.cost import WORTH_SHARING_CYCLES
 from netrt.compiler.cpu.target import Target
 
-__all__: list[str] = []
-
 EXPORTS = ["pool_enter", "pool_leave", "pool_dispatch", "pool_serve", "pool_copy"]
 ENTER, LEAVE, DISPATCH, SERVE, COPY = (f"@{name}" for name in EXPORTS)
 

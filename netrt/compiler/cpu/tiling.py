@@ -16,8 +16,6 @@ from netrt.ir.graph import (
     rewrite,
 )
 
-__all__: list[str] = []
-
 _MOST_TILE_ROWS = 12
 _MOST_SYMBOLIC_TILE_ROWS = 6  # there is code for each lower height too
 _TYPICAL_EXTENT = 192  # stands in for a symbolic one when tiles are compared

@@ -13,8 +13,6 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from netrt.compiler.cpu.assembly import Value
 
-__all__: list[str] = []
-
 
 class _Format(NamedTuple):
     integer: type

@@ -1,3 +1,1 @@
 """The CUDA back end: from kernels to CUDA C++, which CuPy compiles with NVRTC and launches."""
-
-__all__: list[str] = []

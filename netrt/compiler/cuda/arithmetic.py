@@ -6,8 +6,6 @@ import numpy as np
 
 from netrt.ir.graph import COMPARISONS, DType
 
-__all__: list[str] = []
-
 _FLOAT32 = np.dtype(np.float32)
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _SIGNS = {"div": "/", "and": "&", "or": "|", "xor": "^"}

@@ -16,8 +16,6 @@ from netrt.devices.device import Device
 from netrt.ir.graph import Graph
 from netrt.ir.tracing.trace import Signature
 
-__all__: list[str] = []
-
 _GRAIN = 16  # the bytes that one instruction loads from a packed matrix
 
 

@@ -13,8 +13,6 @@ from netrt.ir import dims
 from netrt.ir.dims import Dim, divide, symbol
 from netrt.ir.graph import Loop
 
-__all__: list[str] = []
-
 _MOST_INTERMEDIATE_BYTES = 24 << 10
 _WEIGHT_REGISTERS = 128  # of each thread's 255
 _ALIGNMENT = 16

@@ -13,8 +13,6 @@ from netrt.ir.dims import symbol
 from netrt.ir.graph import REDUCTIONS
 from netrt.ir.simplify import reduction_start
 
-__all__: list[str] = []
-
 _UNROLLED = 4
 
 

@@ -14,8 +14,6 @@ from netrt.compiler.schedule.kernels import Routine
 from netrt.compiler.schedule.views import View
 from netrt.ir.dims import Dim, divide, product, symbol
 
-__all__: list[str] = []
-
 
 def emit_pack(writer: Writer, kernel: Routine) -> None:
     (matrix,) = kernel.reads

@@ -20,8 +20,6 @@ from netrt.compiler.schedule.lowering import parity
 from netrt.compiler.schedule.memory import MemoryPlan
 from netrt.ir.graph import Loop
 
-__all__: list[str] = []
-
 _HEAD = 'extern "C" __global__ void __launch_bounds__(THREADS) {}(Word* frame, int ahead) {{'
 _ROUTINES = {"pack": emit_pack, "take": emit_take, "scatter_add": emit_scatter_add}
 

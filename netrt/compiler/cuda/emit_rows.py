@@ -6,8 +6,6 @@ from netrt.compiler.cuda.writer import Writer, index_type
 from netrt.compiler.schedule.kernels import Routine
 from netrt.ir.dims import product
 
-__all__: list[str] = []
-
 
 def emit_take(writer: Writer, kernel: Routine) -> None:
     table, indices = kernel.reads

@@ -12,8 +12,6 @@ from netrt.compiler.schedule.layout import STALE_BITS, Binding, Placed, picker, 
 from netrt.devices.device import Device, moved
 from netrt.ir.dims import evaluate
 
-__all__: list[str] = []
-
 _LOG = logging.getLogger("netrt.compiler")
 
 # NumPy fuses no multiplication with an addition. Products ask for that themselves.

@@ -10,8 +10,6 @@ from netrt.compiler.schedule.kernels import Fused, Kernel, Repeat, describe
 from netrt.ir.dims import Dim, Polynomial, product
 from netrt.ir.graph import Loop
 
-__all__: list[str] = []
-
 ROW = "row"  # the symbol for the batch row that a block is at
 COMBINE_BYTES = 8 * THREADS  # at the start of every block's shared memory
 _BLOCKS_PER_MULTIPROCESSOR = 4  # enough to hide the wait for memory

@@ -30,8 +30,6 @@ from netrt.compiler.schedule.rows import Rows, find_rows, follow_rows
 from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir.graph import Loop
 
-__all__: list[str] = []
-
 _MOST_STAGES = 32  # of a launch that holds no loop: trying each longer one takes quadratic time
 
 

@@ -11,8 +11,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from netrt.compiler.schedule.layout import Layout, Located, from_bytes
 from netrt.ir.dims import Dim
 
-__all__: list[str] = []
-
 
 class Function(NamedTuple):
     name: str

@@ -10,8 +10,6 @@ from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir.dims import Dim, product, symbol
 from netrt.ir.graph import REDUCTIONS
 
-__all__: list[str] = []
-
 PART = "part"  # the symbol for a block's part of a long reduction, or its stripe
 _SECTOR = 8  # so many threads on adjacent float32s waste none of what the cache fetches
 _LONG = 1024  # stands in for a symbolic count of terms: too many threads do less harm than too few

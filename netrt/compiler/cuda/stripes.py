@@ -17,8 +17,6 @@ from netrt.compiler.schedule.rows import Rows, follow_rows
 from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir.dims import Dim, divide, symbol
 
-__all__: list[str] = []
-
 _HEIGHTS, _WIDTHS = (1, 2, 4, 8), [PANEL << power for power in range(5)]
 _MOST_STRIPES = 65_535  # CUDA's limit on a grid's second dim
 

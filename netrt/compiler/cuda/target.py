@@ -4,8 +4,6 @@ from typing import Any, NamedTuple
 
 from netrt.ir.dims import Dim, evaluate, symbols_of
 
-__all__: list[str] = []
-
 WARP = 32
 # In every block. With so few, each thread may have the most registers that CUDA allows: 255.
 THREADS = 256

@@ -13,8 +13,6 @@ from netrt.compiler.schedule.kernels import Routine
 from netrt.ir.dims import Polynomial, product
 from netrt.ir.graph import Graph, Node, rewrite
 
-__all__: list[str] = []
-
 QUAD = 4  # a thread's columns
 PANEL = 8  # columns of a packed panel: a row of it is one 32-byte sector of the cache
 # Multiplications that netrt's kernel is through with before Python could have called cuBLAS.

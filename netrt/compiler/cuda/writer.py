@@ -11,8 +11,6 @@ from netrt.compiler.cuda.target import pieces
 from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir.dims import Dim, Polynomial, product, symbols_of
 
-__all__: list[str] = []
-
 _INT64 = np.dtype(np.int64)
 _FITS_AN_INT = 1 << 30  # with room for a loop's last stride
 _MOST_UNROLLED_TILES = 4

@@ -16,8 +16,6 @@ from netrt.compiler.passes.stacks import share_stacks
 from netrt.ir.graph import Graph
 from netrt.ir.simplify import simplify
 
-__all__: list[str] = []
-
 Pass = Callable[[Graph], Graph]
 
 PASSES: list[Pass] = [

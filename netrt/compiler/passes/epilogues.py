@@ -5,8 +5,6 @@ from netrt.ir.dims import Dim
 from netrt.ir.graph import Graph, Loop, Node, depth, replace, users, without_reshapes
 from netrt.ir.simplify import simplify
 
-__all__: list[str] = []
-
 
 def fuse_epilogues(graph: Graph) -> Graph:
     """Add to a product while its tiles are in registers."""

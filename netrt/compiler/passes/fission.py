@@ -11,8 +11,6 @@ from netrt.ir import build
 from netrt.ir.graph import LOOP_RESULTS, Graph, Node, replace, walk
 from netrt.ir.simplify import simplify
 
-__all__: list[str] = []
-
 
 def cut_loops(graph: Graph) -> Graph:
     runs = [node for node in walk(graph) if node.op == "loop"]

@@ -20,8 +20,6 @@ from netrt.ir.graph import (
 )
 from netrt.ir.simplify import simplified, simplify
 
-__all__: list[str] = []
-
 _PLAIN_VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
 _BATCHABLE = ELEMENTWISE | set(REDUCTIONS) | _PLAIN_VIEWS | {"concat", "matmul", "take"}
 

@@ -4,8 +4,6 @@ from netrt.ir import build
 from netrt.ir.graph import VIEWS, Graph, Node, replace, rewrite, walk
 from netrt.ir.simplify import simplified, simplify
 
-__all__: list[str] = []
-
 _REARRANGING = VIEWS | {"concat", "cast", "input", "constant", "scalar"}
 
 

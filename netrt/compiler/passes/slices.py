@@ -7,8 +7,6 @@ from netrt.ir.dims import Dim, surely_at_least, total
 from netrt.ir.graph import ELEMENTWISE, Graph, Node, replace, users, walk
 from netrt.ir.simplify import simplify
 
-__all__: list[str] = []
-
 
 def slice_first(graph: Graph) -> Graph:
     """Turn `(a + b)[..., :k]` into `a[..., :k] + b[..., :k]`, which fuses with what reads it."""

@@ -5,8 +5,6 @@ from netrt.ir.dims import Dim
 from netrt.ir.graph import Graph, Loop, Node, replace, walk, without_reshapes
 from netrt.ir.simplify import simplify
 
-__all__: list[str] = []
-
 
 def share_stacks(graph: Graph) -> Graph:
     """Where a concatenation is stacked, the stack of one of its parts is a slice of that."""

@@ -1,3 +1,1 @@
 """What the back ends share: from a graph to kernels over strided memory, and that memory's plan."""
-
-__all__: list[str] = []

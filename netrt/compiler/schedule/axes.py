@@ -7,8 +7,6 @@ from netrt.compiler.schedule.views import View
 from netrt.ir.dims import Dim
 from netrt.ir.graph import REDUCTIONS
 
-__all__: list[str] = []
-
 
 @dataclass(eq=False)
 class Axis:

@@ -20,8 +20,6 @@ from netrt.compiler.schedule.views import View, common_refinement
 from netrt.ir.dims import Dims, symbol
 from netrt.ir.graph import ELEMENTWISE, REDUCTIONS, Graph, walk
 
-__all__: list[str] = []
-
 _IN_REGISTERS = ELEMENTWISE | {"copy"}
 _FUSIBLE = _IN_REGISTERS | set(REDUCTIONS) | {"accumulate"}
 

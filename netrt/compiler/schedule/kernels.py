@@ -10,8 +10,6 @@ from netrt.compiler.schedule.views import View
 from netrt.ir.dims import Dim, Dims, Polynomial
 from netrt.ir.graph import DType, Loop
 
-__all__: list[str] = []
-
 
 class Instruction(NamedTuple):
     """An element-wise primitive, a reduction, a "copy" or an "accumulate"."""

@@ -17,8 +17,6 @@ from netrt.ir.dims import Dim, Dims, Polynomial, evaluate
 from netrt.ir.graph import DType
 from netrt.ir.tracing.trace import Signature
 
-__all__: list[str] = []
-
 STALE_BITS = 63  # one for each packed weight; those beyond share the last
 
 # An array's shape, type, block, offset and strides, in bytes: in symbols, and in numbers.

@@ -12,8 +12,6 @@ from netrt.ir import build
 from netrt.ir.dims import Dim, Polynomial, symbol
 from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, REDUCTIONS, VIEWS, Loop, Node, walk
 
-__all__: list[str] = []
-
 _COMPUTED = ELEMENTWISE | set(REDUCTIONS) | {"concat", "product", "take"}
 
 

@@ -16,8 +16,6 @@ from netrt.ir.dims import (
     total,
 )
 
-__all__: list[str] = []
-
 ALIGNMENT = 64
 FIXED_BLOCKS = 3  # between the inputs and the constants
 # Outputs below this size share one allocation. Larger ones get their own, to be freed on their own.

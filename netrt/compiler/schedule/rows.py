@@ -13,8 +13,6 @@ from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir import dims
 from netrt.ir.dims import Dim, Dims, divide, surely_at_least
 
-__all__: list[str] = []
-
 
 class Cut(NamedTuple):
     """A kernel's axis as `[outer, rows, inner]`."""

@@ -9,8 +9,6 @@ from typing import Any, Literal
 from netrt.ir.dims import Dim, Dims, divide, product, total
 from netrt.ir.graph import DType
 
-__all__: list[str] = []
-
 
 @dataclass(eq=False)
 class Buffer:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from netrt.deploy.model import Model, TensorType
 from netrt.devices.arrays import Shape, Step
 from netrt.devices.device import HOST
-from netrt.devices.windows import Sweep, Sweeps, positions_in
+from netrt.devices.windows import Window, Windows, positions_in
 from netrt.errors import Error, did_you_mean
 from netrt.ir import build
 from netrt.ir.dims import Dim, Dims, substitute
@@ -153,14 +153,14 @@ class _ExportTracer(Tracer):
         node = Node("top_k", [keys.node], self.dims(shape), np.dtype(np.int64))
         return Traced(self, node, shape)
 
-    def convolve(self, x: Any, w: Any, sweeps: Sweeps, groups: int) -> Any:
+    def convolve(self, x: Any, w: Any, sweeps: Windows, groups: int) -> Any:
         if not _has_kernel(x, w):
             return super().convolve(x, w, sweeps, groups)
         shape = (x.shape[0], w.shape[0], *positions_in(x.shape[2:], sweeps))
         return self._sliding("convolve", [x, w], shape, sweeps, group=groups)
 
     def convolve_image_gradient(
-        self, dy: Any, w: Any, dims: Shape, sweeps: Sweeps, groups: int
+        self, dy: Any, w: Any, dims: Shape, sweeps: Windows, groups: int
     ) -> Any:
         if not _has_kernel(dy, w):
             return super().convolve_image_gradient(dy, w, dims, sweeps, groups)
@@ -173,13 +173,13 @@ class _ExportTracer(Tracer):
             "convolve_transposed", [dy, w], shape, sweeps, group=groups, output_padding=unmet
         )
 
-    def max_pool(self, x: Any, sweeps: Sweeps) -> Any:
+    def max_pool(self, x: Any, sweeps: Windows) -> Any:
         if 0 in x.shape or not all(map(_always_meets_a_pixel, sweeps)):
             return super().max_pool(x, sweeps)
         shape = (*x.shape[:2], *positions_in(x.shape[2:], sweeps))
         return self._sliding("max_pool", [x], shape, sweeps)
 
-    def sum_pool(self, x: Any, sweeps: Sweeps) -> Any:
+    def sum_pool(self, x: Any, sweeps: Windows) -> Any:
         if not _has_kernel(x) or not all(
             sweep.dilation == 1 and _always_meets_a_pixel(sweep) for sweep in sweeps
         ):
@@ -189,7 +189,7 @@ class _ExportTracer(Tracer):
         return means * math.prod(sweep.kernel for sweep in sweeps)
 
     def _sliding(
-        self, op: str, operands: Sequence[Traced], shape: Shape, sweeps: Sweeps, **others: Any
+        self, op: str, operands: Sequence[Traced], shape: Shape, sweeps: Windows, **others: Any
     ) -> Traced:
         """The node's attribute is the items of the ONNX operator's attributes."""
         kernel, stride, dilation, before, after = (
@@ -207,5 +207,5 @@ def _has_kernel(*operands: Traced) -> bool:
     return all(x.dtype != np.float64 and 0 not in x.shape for x in operands)
 
 
-def _always_meets_a_pixel(sweep: Sweep) -> bool:
+def _always_meets_a_pixel(sweep: Window) -> bool:
     return max(sweep.before, sweep.after) < (sweep.kernel if sweep.dilation == 1 else 1)

@@ -12,7 +12,7 @@ from onnx import helper
 
 from netrt.deploy.onnx.values import Body, Port, Value
 from netrt.errors import Error
-from netrt.formats.atomic import remove_spares, replace_with_data, replacing, replacing_all
+from netrt.formats.atomic import remove_spares, replace_with_data, replacing
 from netrt.ir.graph import Loop, walk
 
 OPSET, IR_VERSION = 18, 8  # the first with bitwise operators

@@ -1,3 +1,1 @@
-"""The array protocol's third back end: it computes nothing, and records a graph."""
-
-__all__: list[str] = []
+"""Turning array code into a program: `trace` is the way in, and `Tracer` is its `xp`."""

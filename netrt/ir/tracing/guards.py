@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from netrt.ir import dims
 from netrt.ir.dims import Dim, Polynomial, surely_at_least
-
-__all__: list[str] = []
+from netrt.ir.program import Guard
 
 
 class Guards:
-    """Each symbol's value in the example being traced, and the facts that the trace relied on."""
+    """Each symbol's value in the example being traced, and the facts that the trace relied on.
 
-    def __init__(self, examples: dict[str, int]) -> None:
-        self.examples = dict(examples)
+    With `probing` only the facts are of interest, to be solved for the shapes that may vary.
+    """
+
+    def __init__(self, examples: Mapping[str, int], probing: bool = False) -> None:
+        self.examples, self.probing = dict(examples), probing
+        self.quotients: dict[str, tuple[Dim, Dim]] = {}  # the symbols that stand for one
         self._names = (name for n in itertools.count() if (name := f"s{n}") not in examples)
         self.zero: dict[Polynomial, None] = {}
         self.nonzero: dict[Polynomial, None] = {}
@@ -42,6 +45,10 @@ class Guards:
             (self.zero if zero else self.nonzero)[dim] = None
         return zero
 
+    def is_one(self, dim: Dim) -> bool:
+        """For broadcasting: code for an axis that does not broadcast is right at size 1 too."""
+        return self.example(dim) == 1 and self.is_zero(dim - 1)
+
     def is_nonnegative(self, dim: Dim) -> bool:
         nonnegative = self.example(dim) >= 0
         fact = dim if nonnegative else -dim - 1
@@ -54,20 +61,61 @@ class Guards:
         if (exact := dims.divide(dividend, divisor)) is not None:
             return exact
         whole, rest = divmod(self.example(dividend), self.example(divisor))
-        if rest:
-            return self.pin(dividend) // self.pin(divisor)
+        if rest or not self.probing:
+            return dividend // self.pin(divisor)
         # Exact for the example only: perhaps for all inputs, once other facts are known.
         quotient = self.new_symbol(whole)
+        self.quotients[str(quotient)] = dividend, divisor
         self.is_zero(quotient * divisor - dividend)
         return quotient
 
-    def conditions(self) -> tuple[list[Polynomial], list[Polynomial]]:
-        """What must be checked for other inputs: the nonzero and the nonnegative dims."""
-        nonzero = [x for x in self.nonzero if not (surely_at_least(x, 1) or surely_at_least(-1, x))]
-        return nonzero, [x for x in self.nonnegative if not surely_at_least(x, 0)]
+    def conditions(self, smallest: int = 1) -> list[Guard]:
+        """What must be checked for other inputs, if no symbol is below `smallest`."""
+
+        def is_positive(dim: Dim) -> bool:
+            return surely_at_least(dim, 1, smallest)
+
+        return [
+            *(Guard(x, True) for x in self.nonzero if not (is_positive(x) or is_positive(-x))),
+            *(Guard(x, False) for x in self.nonnegative if not is_positive(x + 1)),
+        ]
+
+    def describe(self, dim: Dim) -> str:
+        return str(self.example(dim))
 
     def wrap(self, dim: Dim) -> Any:
         return SymbolicInt(dim, self) if isinstance(dim, Polynomial) else dim
+
+
+class NoGuards(Guards):
+    """For array code that stands in for nodes of a graph, and so must be right for all their dims.
+
+    It may ask only whether two dims are the same expression, and what a type rule asks.
+    """
+
+    def __init__(self) -> None:
+        super().__init__({})
+
+    def example(self, dim: Dim) -> int:
+        if isinstance(dim, Polynomial):
+            raise TypeError(f"the dim {dim} has no value here")
+        return dim
+
+    def is_zero(self, dim: Dim) -> bool:
+        return dim == 0
+
+    def is_one(self, dim: Dim) -> bool:
+        return dim == 1
+
+    def is_nonnegative(self, dim: Dim) -> bool:
+        return not surely_at_least(-1, dim)
+
+    def quotient(self, dividend: Dim, divisor: Dim) -> Dim:
+        exact = dims.divide(dividend, divisor)
+        return dividend // self.example(divisor) if exact is None else exact
+
+    def describe(self, dim: Dim) -> str:
+        return str(dim)
 
 
 def unwrap(value: Any) -> Dim:
@@ -118,8 +166,7 @@ class SymbolicInt:
     def __mod__(self, other: Any) -> Any:
         if not hasattr(other, "__index__"):
             return NotImplemented
-        whole = self // other * other
-        return 0 if self == whole else self - whole
+        return self - self // other * other
 
     def __rmod__(self, other: Any) -> Any:
         return other % int(self)
@@ -133,6 +180,9 @@ class SymbolicInt:
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
 
+    def is_one(self) -> bool:
+        return self.guards.is_one(self.dim)
+
     def __bool__(self) -> bool:
         return bool(self != 0)
 
@@ -144,4 +194,4 @@ class SymbolicInt:
 
     def __repr__(self) -> str:
         # Messages are formatted before anyone knows that they are needed; that pins nothing.
-        return str(self.guards.example(self.dim))
+        return self.guards.describe(self.dim)

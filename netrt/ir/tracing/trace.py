@@ -14,62 +14,49 @@ from numpy.typing import NDArray
 
 from netrt.devices.device import HOST, moved
 from netrt.ir import build, dims
-from netrt.ir.dims import SMALLEST_SYMBOL, Dim, Dims, Polynomial
-from netrt.ir.graph import DType, Graph
+from netrt.ir.dims import Dim, Polynomial
+from netrt.ir.primitives import ArrayType
+from netrt.ir.program import Guard, Mismatch, Program
 from netrt.ir.tracing.guards import Guards
-from netrt.ir.tracing.traced import Traced
+from netrt.ir.tracing.traced import Traced, Untraceable
 from netrt.ir.tracing.tracer import Tracer
 
-__all__: list[str] = []
+SMALLEST_SYMBOL = 2  # an example's axis of size 1 may be meant to broadcast
 
 Axis: TypeAlias = tuple[Hashable, int]  # an input's label, and one of its axes
 NewInput: TypeAlias = Callable[[Hashable, NDArray[Any]], Traced]
-# Gets a tracer and a way to make inputs from labelled examples; returns the outputs.
-Traceable: TypeAlias = Callable[[Tracer, NewInput], Sequence[Traced]]
+Outputs: TypeAlias = Sequence[Any] | Mapping[str, Any]  # unnamed ones are called "0", "1", ...
+# Gets a tracer and a way to make inputs from labelled examples.
+Traceable: TypeAlias = Callable[[Tracer, NewInput], Outputs]
 
 
 @dataclass
-class Signature:
-    """The inputs that a graph is right for."""
+class Trace:
+    """A program, and what it was traced with."""
 
-    labels: list[Hashable]
-    shapes: list[Dims]
-    dtypes: list[DType]
+    program: Program
+    labels: list[Hashable]  # of its inputs
     values: dict[int, NDArray[Any]]  # inputs whose elements were used as a shape
-    nonzero: list[Polynomial]
-    nonnegative: list[Polynomial]
-    examples: dict[str, int]
+    examples: dict[str, int]  # of its symbols
 
     def match(self, inputs: Sequence[NDArray[Any]]) -> dict[str, int] | None:
         """Each symbol's value, if the inputs' shapes and types fit."""
-        if [(x.ndim, x.dtype) for x in inputs] != [
-            (len(shape), dtype) for shape, dtype in zip(self.shapes, self.dtypes, strict=True)
-        ]:
+        try:
+            return self.program.bind(inputs)
+        except Mismatch:
             return None
-        pairs = [
-            pair
-            for shape, x in zip(self.shapes, inputs, strict=True)
-            for pair in zip(shape, x.shape, strict=True)
-        ]
-        actual = dict(pairs)
-        values = {name: actual[dims.symbol(name)] for name in self.examples}
-        fits = (
-            all(value >= SMALLEST_SYMBOL for value in values.values())
-            and all(dims.evaluate(dim, values) == value for dim, value in pairs)
-            and all(dims.evaluate(dim, values) != 0 for dim in self.nonzero)
-            and all(dims.evaluate(dim, values) >= 0 for dim in self.nonnegative)
-        )
-        return values if fits else None
 
 
-def trace(function: Traceable, varying: Collection[Axis] = ()) -> tuple[Graph, Signature]:
+def trace(
+    function: Traceable, varying: Collection[Axis] = (), smallest: int = SMALLEST_SYMBOL
+) -> Trace:
     """The loops' steps and the `varying` axes stay symbolic, unless the code needs their values.
 
-    The graph has one more output than the function: an int32 that is not zero if a check failed.
+    The program takes no symbol below `smallest`.
     """
     probe = _Attempt(function, None, {})
     facts = probe.guards
-    wanted = [name for steps in probe.tracer.step_counts for name in dims.symbols_of(steps)]
+    wanted = [name for steps in probe.tracer.step_counts for name in _sources(steps, facts)]
     wanted += [name for axis, name in probe.symbols.items() if axis in varying]
     wanted = [name for name in wanted if name in probe.symbols.values()]
     while True:
@@ -77,12 +64,46 @@ def trace(function: Traceable, varying: Collection[Axis] = ()) -> tuple[Graph, S
         shapes = {axis: solved[name] for axis, name in probe.symbols.items() if name in solved}
         free = {name: facts.examples[name] for name in solved if solved[name] == dims.symbol(name)}
         attempt = _Attempt(function, shapes, free)
-        found = attempt.guards
-        needed = found.pinned.union(*map(dims.symbols_of, found.zero)) & free.keys()
-        if not needed:
-            return attempt.graph, attempt.signature(free)
+        if not (needed := _fixed_symbols(attempt.guards)):
+            return attempt.result(smallest)
         # The steps are wanted first, so they are the last to be given up.
         facts.pinned.add(max(needed, key=wanted.index))
+
+
+def trace_program(
+    function: Callable[..., Outputs],
+    inputs: Mapping[str, ArrayType],
+    examples: Mapping[str, int] | None = None,
+) -> Program:
+    """`function(xp, *inputs)`, for declared shapes. `examples` has a size for each symbol."""
+    xp = Tracer(Guards(examples or {}))
+    arrays = [xp.wrap(build.input_(index, *x)) for index, x in enumerate(inputs.values())]
+    outputs = function(xp, *arrays)
+    if fixed := _fixed_symbols(xp.guards):
+        raise Untraceable(f"it is right only for one size of {', '.join(sorted(fixed))}")
+    return _program(inputs, outputs, xp, xp.guards.conditions())
+
+
+def _program(
+    inputs: Mapping[str, ArrayType], outputs: Outputs, xp: Tracer, guards: Sequence[Guard]
+) -> Program:
+    named = outputs.items() if isinstance(outputs, Mapping) else enumerate(outputs)
+    return Program(inputs, {str(name): x.node for name, x in named}, xp.checks, guards)
+
+
+def _fixed_symbols(guards: Guards) -> set[str]:
+    return guards.pinned.union(*map(dims.symbols_of, guards.zero))
+
+
+def _sources(dim: Dim, facts: Guards) -> list[str]:
+    """Its symbols, with each that stands for a quotient replaced by those of the dividend."""
+    return [
+        source
+        for name in dims.symbols_of(dim)
+        for source in (
+            _sources(facts.quotients[name][0], facts) if name in facts.quotients else [name]
+        )
+    ]
 
 
 class _Attempt:
@@ -91,23 +112,22 @@ class _Attempt:
     def __init__(
         self, function: Traceable, shapes: Mapping[Axis, Dim] | None, free: dict[str, int]
     ) -> None:
-        self.guards = Guards(free)
-        self.tracer = Tracer(self.guards, probing=shapes is None)
+        self.guards = Guards(free, probing=shapes is None)
+        self.tracer = Tracer(self.guards)
         self.symbols: dict[Axis, str] = {}
         self._shapes = shapes
         self._inputs: dict[Hashable, Traced] = {}
         self._values: dict[int, NDArray[Any]] = {}
-        outputs = [x.node for x in function(self.tracer, self._new_input)]
-        failed = build.scalar(0, np.dtype(np.int32))
-        for failure in self.tracer.failures:
-            failed = build.elementwise("or", failed, failure)
-        self.graph = (*outputs, failed)
+        self._outputs = function(self.tracer, self._new_input)
 
-    def signature(self, free: dict[str, int]) -> Signature:
-        nodes = [x.node for x in self._inputs.values()]
-        shapes, dtypes = [node.shape for node in nodes], [node.dtype for node in nodes]
-        conditions = self.guards.conditions()
-        return Signature(list(self._inputs), shapes, dtypes, self._values, *conditions, free)
+    def result(self, smallest: int) -> Trace:
+        inputs = {str(label): x.node.type for label, x in self._inputs.items()}
+        examples = self.guards.examples
+        bounds = [dims.symbol(name) - smallest for name in examples if smallest > 1]
+        guards = [Guard(x, nonzero=False) for x in bounds if isinstance(x, Polynomial)]
+        guards += self.guards.conditions(smallest)
+        program = _program(inputs, self._outputs, self.tracer, guards)
+        return Trace(program, list(self._inputs), self._values, examples)
 
     def _new_input(self, label: Hashable, example: NDArray[Any]) -> Traced:
         index = len(self._inputs)
@@ -148,14 +168,26 @@ def _follow(facts: Guards, free: Sequence[str]) -> dict[str, Dim]:
     # Sums first, so that a product's factors are known before it is solved.
     linear = [x for x in facts.zero if all(len(symbols) < 2 for symbols, _ in x.terms)]
     for equations in (linear, facts.zero):
-        changed = list(solved)
-        while changed:
-            name = changed.pop()
-            for equation in (x for x in equations if name in dims.symbols_of(x)):
-                if solution := _solve_for_one(equation, facts, solved):
-                    solved[solution[0]] = solution[1]
-                    changed.append(solution[0])
+        _propagate(equations, facts, solved, list(solved))
+    for name, (dividend, divisor) in facts.quotients.items():  # those that are not always exact
+        if name not in solved and name not in facts.pinned:
+            values = {x: solved.get(x, facts.examples[x]) for x in dims.symbols_of(dividend)}
+            quotient = dims.substitute(dividend, values) // facts.example(divisor)
+            if isinstance(quotient, Polynomial):
+                solved[name] = quotient
+                _propagate(facts.zero, facts, solved, [name])
     return solved
+
+
+def _propagate(
+    equations: Collection[Polynomial], facts: Guards, solved: dict[str, Dim], changed: list[str]
+) -> None:
+    while changed:
+        name = changed.pop()
+        for equation in (x for x in equations if name in dims.symbols_of(x)):
+            if solution := _solve_for_one(equation, facts, solved):
+                solved[solution[0]] = solution[1]
+                changed.append(solution[0])
 
 
 def _solve_for_one(

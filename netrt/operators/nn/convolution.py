@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
-from netrt.devices.windows import Sweeps, positions_in
+from netrt.devices.windows import Windows, positions_in
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import expect_kind
-from netrt.operators.nn.images import Window, per_channel, sum_per_channel
+from netrt.operators.nn.images import Geometry, per_channel, sum_per_channel
 from netrt.operators.registry import gradient, operator
 
 _NAMES = ("Conv", "Conv1D", "Conv2D", "Conv3D")
@@ -16,23 +16,23 @@ _FOR_CUDNN = ("algo", "cudnn_state", "enable_tensor_core", "float16_compute")
 _FOR_GRADIENT = ("no_bias", "no_gradient_to_input")
 
 
-def _operands(x: Array, w: Array, groups: int, window: Window) -> tuple[Array, Array, Sweeps]:
+def _operands(x: Array, w: Array, groups: int, geometry: Geometry) -> tuple[Array, Array, Windows]:
     """Images and filters with channels first, and how the filters move."""
     expect_kind("floats", x, w)
     if not 3 <= x.ndim <= 5 or w.ndim != x.ndim:
         raise Error(f"expected X and W to both have 3, 4 or 5 axes, got {x.ndim} and {w.ndim}")
-    x, w = window.to_channels_first(x), window.to_channels_first(w)
+    x, w = geometry.to_channels_first(x), geometry.to_channels_first(w)
     filters, depth, *kernel = w.shape
-    channels = filters if isinstance(window, TransposedWindow) else depth * groups
+    channels = filters if isinstance(geometry, TransposedGeometry) else depth * groups
     if groups < 1 or filters % groups != 0 or x.shape[1] != channels:
         raise Error(
             f"expected X's {x.shape[1]} channels in {groups} groups to fit "
             f"{filters} filters of depth {depth}"
         )
-    sweeps = window.sweeps(x.shape[2:], tuple(kernel))
-    if (given := [sweep.kernel for sweep in sweeps]) != kernel:
+    windows = geometry.windows(x.shape[2:], tuple(kernel))
+    if (given := [window.kernel for window in windows]) != kernel:
         raise Error(f"expected filters of size {given}, got {kernel}")
-    return x, w, sweeps
+    return x, w, windows
 
 
 def _biased(y: Array, b: Array | None) -> Array:
@@ -42,14 +42,14 @@ def _biased(y: Array, b: Array | None) -> Array:
 
 
 def convolution(
-    xp: Arrays, x: Array, w: Array, b: Array | None = None, *, group: int = 1, window: Window
+    xp: Arrays, x: Array, w: Array, b: Array | None = None, *, group: int = 1, geometry: Geometry
 ) -> Array:
     """The correlation of images X with filters W, plus a bias for each filter.
 
-    X is [N, C, *extents] and W [M, C / group, *kernel]; with `order="NHWC"`, channels come last.
+    X is [N, C, *dims] and W [M, C / group, *kernel]; with `order="NHWC"`, channels come last.
     """
-    x, w, sweeps = _operands(x, w, group, window)
-    return window.from_channels_first(_biased(xp.convolve(x, w, sweeps, group), b))
+    x, w, windows = _operands(x, w, group, geometry)
+    return geometry.from_channels_first(_biased(xp.convolve(x, w, windows, group), b))
 
 
 def convolution_gradient(
@@ -61,18 +61,18 @@ def convolution_gradient(
     group: int = 1,
     no_bias: bool = False,
     no_gradient_to_input: bool = False,
-    window: Window,
+    geometry: Geometry,
 ) -> tuple[Array, ...]:
     """The gradients of Conv's W, of its bias unless `no_bias`, and of X."""
-    x, w, sweeps = _operands(x, w, group, window)
-    extents = x.shape[2:]
-    dy = window.expect("a gradient", dy, (x.shape[0], w.shape[0], *positions_in(extents, sweeps)))
-    gradients = [window.from_channels_first(xp.convolve_filter_gradient(x, dy, sweeps, group))]
+    x, w, windows = _operands(x, w, group, geometry)
+    dims = x.shape[2:]
+    dy = geometry.expect("a gradient", dy, (x.shape[0], w.shape[0], *positions_in(dims, windows)))
+    gradients = [geometry.from_channels_first(xp.convolve_filter_gradient(x, dy, windows, group))]
     if not no_bias:
         gradients.append(sum_per_channel(xp, dy))
     if not no_gradient_to_input:
-        dx = xp.convolve_image_gradient(dy, w, extents, sweeps, group)
-        gradients.append(window.from_channels_first(dx))
+        dx = xp.convolve_image_gradient(dy, w, dims, windows, group)
+        gradients.append(geometry.from_channels_first(dx))
     return tuple(gradients)
 
 
@@ -82,25 +82,25 @@ for _name in _NAMES:
 
 
 @dataclass(frozen=True)
-class TransposedWindow(Window):
-    """A stride maps several extents to one count of positions: `adj` picks among them."""
+class TransposedGeometry(Geometry):
+    """A stride maps several dims to one count of positions: `adj` picks among them."""
 
     adj: int | None = None
     adjs: Shape = ()
     adj_h: int | None = None
     adj_w: int | None = None
 
-    def result_extents(self, positions: Shape, sweeps: Sweeps) -> Shape:
-        adjs = self.measure("adj", "hw", (0,) * len(sweeps), least=0)
-        if any(adj >= sweep.stride for adj, sweep in zip(adjs, sweeps, strict=True)):
+    def result_dims(self, positions: Shape, windows: Windows) -> Shape:
+        adjs = self.measure("adj", "hw", (0,) * len(windows), least=0)
+        if any(adj >= window.stride for adj, window in zip(adjs, windows, strict=True)):
             raise Error(f"expected adjs below the strides, got {list(adjs)}")
-        extents = tuple(
-            (count - 1) * sweep.stride + sweep.span + adj - sweep.before - sweep.after
-            for count, sweep, adj in zip(positions, sweeps, adjs, strict=True)
+        dims = tuple(
+            (count - 1) * window.stride + window.span + adj - window.before - window.after
+            for count, window, adj in zip(positions, windows, adjs, strict=True)
         )
-        if any(extent < 1 for extent in (*positions, *extents)):
-            raise Error(f"expected pixels in X and in the result, which would be {list(extents)}")
-        return extents
+        if any(dim < 1 for dim in (*positions, *dims)):
+            raise Error(f"expected pixels in X and in the result, which would be {list(dims)}")
+        return dims
 
     def __post_init__(self) -> None:
         if self.legacy_pad > 1:
@@ -115,12 +115,12 @@ def transposed_convolution(
     b: Array | None = None,
     *,
     group: int = 1,
-    window: TransposedWindow,
+    geometry: TransposedGeometry,
 ) -> Array:
     """Conv's image gradient as a layer: X [N, M, *positions], W [M, C / group, *kernel]."""
-    x, w, sweeps = _operands(x, w, group, window)
-    y = xp.convolve_image_gradient(x, w, window.result_extents(x.shape[2:], sweeps), sweeps, group)
-    return window.from_channels_first(_biased(y, b))
+    x, w, windows = _operands(x, w, group, geometry)
+    y = xp.convolve_image_gradient(x, w, geometry.result_dims(x.shape[2:], windows), windows, group)
+    return geometry.from_channels_first(_biased(y, b))
 
 
 @operator("ConvTransposeGradient", outputs=(1, 3), ignores=_FOR_CUDNN)
@@ -133,17 +133,17 @@ def transposed_convolution_gradient(
     group: int = 1,
     no_bias: bool = False,
     no_gradient_to_input: bool = False,
-    window: TransposedWindow,
+    geometry: TransposedGeometry,
 ) -> tuple[Array, ...]:
     """The gradients of ConvTranspose's W, of its bias unless `no_bias`, and of X."""
-    x, w, sweeps = _operands(x, w, group, window)
-    extents = window.result_extents(x.shape[2:], sweeps)
-    dy = window.expect("a gradient", dy, (x.shape[0], w.shape[1] * group, *extents))
-    gradients = [window.from_channels_first(xp.convolve_filter_gradient(dy, x, sweeps, group))]
+    x, w, windows = _operands(x, w, group, geometry)
+    dims = geometry.result_dims(x.shape[2:], windows)
+    dy = geometry.expect("a gradient", dy, (x.shape[0], w.shape[1] * group, *dims))
+    gradients = [geometry.from_channels_first(xp.convolve_filter_gradient(dy, x, windows, group))]
     if not no_bias:
         gradients.append(sum_per_channel(xp, dy))
     if not no_gradient_to_input:
-        gradients.append(window.from_channels_first(xp.convolve(dy, w, sweeps, group)))
+        gradients.append(geometry.from_channels_first(xp.convolve(dy, w, windows, group)))
     return tuple(gradients)
 
 

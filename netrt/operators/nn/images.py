@@ -9,7 +9,7 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.devices.memory import check_shape
-from netrt.devices.windows import Sweep
+from netrt.devices.windows import Window
 from netrt.errors import Error
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.shapes import expect_shape
@@ -44,7 +44,7 @@ def sum_per_channel(xp: Arrays, x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Layout:
-    """Images are [N, C, *extents] or, with `order="NHWC"`, [N, *extents, C]."""
+    """Images are [N, C, *dims] or, with `order="NHWC"`, [N, *dims, C]."""
 
     order: Literal["NCHW", "NHWC"] = "NCHW"
 
@@ -62,11 +62,11 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Window(Layout):
+class Geometry(Layout):
     """Each measure is given once for all axes, as a list, or by height and width.
 
     `pads` lists what goes before each axis, then what goes after. `legacy_pad` is 1 for no padding,
-    2 for ceil(extent / stride) positions, and 3 for Caffe's rule, which rounds the count up.
+    2 for ceil(dim / stride) positions, and 3 for Caffe's rule, which rounds the count up.
     """
 
     kernel: int | None = None
@@ -89,10 +89,10 @@ class Window(Layout):
     pad_r: int | None = None
     legacy_pad: Literal[0, 1, 2, 3] = 0
 
-    def sweeps(self, extents: Shape, kernel: Shape) -> list[Sweep]:
-        """One for each spatial axis. `kernel` holds the extents to use if none are given."""
-        sweeps = _as_given(self, tuple(map(int, kernel)))
-        return list(map(self._with_legacy_padding, sweeps, extents) if self.legacy_pad else sweeps)
+    def windows(self, dims: Shape, kernel: Shape) -> list[Window]:
+        """One for each spatial axis. `kernel` holds the dims to use if none are given."""
+        windows = _as_given(self, tuple(map(int, kernel)))
+        return list(map(self._with_legacy_padding, windows, dims) if self.legacy_pad else windows)
 
     def measure(self, name: str, suffixes: str, default: Shape, least: int) -> Shape:
         single, listed = getattr(self, name), getattr(self, f"{name}s")
@@ -108,27 +108,27 @@ class Window(Layout):
             raise Error(f"expected {len(default)} {name}s of {least} or more, got {list(values)}")
         return values
 
-    def _with_legacy_padding(self, sweep: Sweep, extent: int) -> Sweep:
-        stride, span = sweep.stride, sweep.span
+    def _with_legacy_padding(self, window: Window, dim: int) -> Window:
+        stride, span = window.stride, window.span
         if self.legacy_pad == _SAME:
-            total = max((extent - 1) // stride * stride + span - extent, 0)
-            return sweep._replace(before=total // 2, after=total - total // 2)
+            total = max((dim - 1) // stride * stride + span - dim, 0)
+            return window._replace(before=total // 2, after=total - total // 2)
         if self.legacy_pad == _CAFFE_POOLING:
-            last = (extent + 2 * sweep.before - span + stride - 1) // stride * stride
-            if sweep.before and last >= extent + sweep.before:
+            last = (dim + 2 * window.before - span + stride - 1) // stride * stride
+            if window.before and last >= dim + window.before:
                 last -= stride
-            return sweep._replace(after=max(last + span - extent - sweep.before, 0))
-        return sweep
+            return window._replace(after=max(last + span - dim - window.before, 0))
+        return window
 
 
 @functools.lru_cache(maxsize=1024)
-def _as_given(window: Window, kernel: Shape) -> tuple[Sweep, ...]:
+def _as_given(geometry: Geometry, kernel: Shape) -> tuple[Window, ...]:
     count = len(kernel)
-    kernels = window.measure("kernel", "hw", kernel, least=1)
-    strides = window.measure("stride", "hw", (1,) * count, least=1)
-    dilations = window.measure("dilation", "hw", (1,) * count, least=1)
-    pads = window.measure("pad", "tlbr", (0,) * 2 * count, least=0)
-    if any(pads) and window.legacy_pad in (_VALID, _SAME):
-        raise Error(f"expected no explicit padding along with legacy_pad={window.legacy_pad}")
+    kernels = geometry.measure("kernel", "hw", kernel, least=1)
+    strides = geometry.measure("stride", "hw", (1,) * count, least=1)
+    dilations = geometry.measure("dilation", "hw", (1,) * count, least=1)
+    pads = geometry.measure("pad", "tlbr", (0,) * 2 * count, least=0)
+    if any(pads) and geometry.legacy_pad in (_VALID, _SAME):
+        raise Error(f"expected no explicit padding along with legacy_pad={geometry.legacy_pad}")
     check_shape(kernels, np.float32)  # pooling visits each element, even of an empty batch
-    return tuple(map(Sweep, kernels, strides, dilations, pads[:count], pads[count:]))
+    return tuple(map(Window, kernels, strides, dilations, pads[:count], pads[count:]))

@@ -1,0 +1,271 @@
+"""Convolution and pooling, of images [N, C, *dims].
+
+They decompose into slices, one for each element of the kernel, and matmuls. There the channels come
+last, so that they are the rows' elements.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from netrt.devices import Array, Arrays
+from netrt.devices.arrays import Shape
+from netrt.devices.eager import EagerArrays
+from netrt.devices.windows import Window
+from netrt.errors import Error
+from netrt.ir.dims import Dims
+from netrt.ir.primitives.base import (
+    FLOATS,
+    ArrayType,
+    Cotangents,
+    Primitive,
+    Typed,
+    at_least,
+    expect,
+    ints,
+    primitive,
+)
+from netrt.ir.primitives.shapes import Pad, Slice, move_axis, narrow, pad
+
+
+class Sliding(Primitive):
+    """A primitive with a window for each axis after the channels."""
+
+    windows: tuple[Window, ...]
+
+    @property
+    def window_size(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def kernel(self) -> Shape:
+        return tuple(window.kernel for window in self.windows)
+
+    def positions(self, dims: Sequence[Any]) -> tuple[Any, ...]:
+        """How many times the window fits along each axis."""
+        counts = []
+        for window, dim in zip(self.windows, dims, strict=True):
+            room = window.before + dim + window.after - window.span
+            if not at_least(room, 0):
+                size = room + window.span
+                raise Error(f"expected a padded dim of {window.span} or more, got {size}")
+            counts.append(room // window.stride + 1)
+        return tuple(counts)
+
+    def _expect_images(self, *operands: Typed) -> None:
+        for kernel, stride, dilation, before, after in self.windows:
+            expect(min(kernel, stride, dilation) > 0 <= min(before, after), "a proper window")
+        for x in operands:
+            fits = len(x.shape) == 2 + len(self.windows) and x.dtype == operands[0].dtype
+            expect(fits and x.dtype.kind in FLOATS, f"{len(self.windows)}-D images", *operands)
+
+    def _expect_groups(self, groups: int, *channels: Any) -> None:
+        fits = groups > 0 and all(count // groups * groups == count for count in channels)
+        expect(fits, f"channels in {groups} equal groups")
+
+    def taps(self, xp: Arrays, x: Array, fill: float = 0) -> list[Array]:
+        """For each element of the kernel, the pixels that it meets: [N, *positions, C]."""
+        before, after = ([0, *(w[side] for w in self.windows), 0] for side in (-2, -1))
+        padded = pad(xp, _channels_last(x), before, after, fill)
+        return _views(xp, padded, self.windows, self.positions(x.shape[2:]))
+
+    def reverse_taps(self, xp: Arrays, y: Array, dims: Shape) -> list[Array]:
+        """For each element of the kernel, y at the position from which it meets each pixel, or 0.
+
+        These are the taps, in reverse and with a stride of 1, of y spaced out by the stride.
+        """
+        windows = self.windows
+        before = (0, *(w.span - 1 for w in windows), 0)
+        after = (0, *(w.stride - 1 + w.span - 1 + w.before for w in windows), 0)
+        y = Pad(before, after, (0, *(w.stride - 1 for w in windows), 0), 0)(xp, _channels_last(y))
+        for axis, (window, dim) in enumerate(zip(windows, dims, strict=True), start=1):
+            y = narrow(xp, y, axis, window.before, dim + window.span - 1)
+        return _views(xp, y, [window._replace(stride=1) for window in windows], dims)[::-1]
+
+    def overlaid(self, xp: Arrays, shares: Sequence[Array], dims: Shape) -> Array:
+        """The transpose of `taps`: images with each share added to what its element meets."""
+        channels = shares[0].shape[-1]
+        joined = _channels_first(xp.concatenate(shares, shares[0].ndim - 1))
+        taps = self.reverse_taps(xp, joined, dims)
+        return _total(
+            [narrow(xp, x, x.ndim - 1, k * channels, channels) for k, x in enumerate(taps)]
+        )
+
+
+@primitive
+class Convolve(Sliding):
+    """Images [N, C, *dims] under filters [M, C / groups, *kernel]: [N, M, *positions]."""
+
+    windows: tuple[Window, ...]
+    groups: int
+
+    def result_type(self, x: Typed, w: Typed) -> ArrayType:
+        self._expect_images(x, w)
+        self._expect_groups(self.groups, w.shape[0])
+        fits = x.shape[1] == w.shape[1] * self.groups and w.shape[2:] == self.kernel
+        expect(fits, "filters for these channels and windows", x, w)
+        return ArrayType((x.shape[0], w.shape[0], *self.positions(x.shape[2:])), x.dtype)
+
+    def evaluate(self, xp: EagerArrays, x: Any, w: Any) -> Any:
+        return xp.convolve(x, w, self.windows, self.groups)
+
+    def decompose(self, xp: Arrays, x: Array, w: Array) -> Array:
+        y = _patches(xp, self.taps(xp, x), self.groups) @ _filters(w, self.groups).transpose(_SWAP)
+        return _as_images(y, (x.shape[0], *self.positions(x.shape[2:]), w.shape[0]))
+
+    def vjp(self, xp: Arrays, g: Array, y: Array, x: Array, w: Array) -> Cotangents:
+        dx = ConvolveTransposed(self.windows, self.groups, x.shape[2:])(xp, g, w)
+        return [dx, ConvolveFilters(self.windows, self.groups)(xp, x, g)]
+
+
+@primitive
+class ConvolveTransposed(Sliding):
+    """From `(dy, w)`, the gradient of `Convolve`'s images, whose last axes have the dims `size`."""
+
+    windows: tuple[Window, ...]
+    groups: int
+    size: Dims
+
+    def result_type(self, dy: Typed, w: Typed) -> ArrayType:
+        self._expect_images(dy, w)
+        x = ArrayType((dy.shape[0], w.shape[1] * self.groups, *self.size), dy.dtype)
+        y = Convolve(self.windows, self.groups).result_type(x, w)
+        expect(y.shape == dy.shape, f"a gradient of shape {list(y.shape)}", dy)
+        return x
+
+    def evaluate(self, xp: EagerArrays, dy: Any, w: Any) -> Any:
+        return xp.convolve_image_gradient(dy, w, ints(self.size), self.windows, self.groups)
+
+    def decompose(self, xp: Arrays, dy: Array, w: Array) -> Array:
+        size, depth, channels = self.window_size, w.shape[1], w.shape[1] * self.groups
+        patches = _by_group(_channels_last(dy), self.groups) @ _filters(w, self.groups)
+        patches = patches.reshape((*patches.shape[:2], size, depth)).transpose((1, 2, 0, 3))
+        patches = patches.reshape((dy.shape[0], *dy.shape[2:], size * channels))
+        shares = [narrow(xp, patches, dy.ndim - 1, k * channels, channels) for k in range(size)]
+        return self.overlaid(xp, shares, ints(self.size))
+
+    def vjp(self, xp: Arrays, g: Array, y: Array, dy: Array, w: Array) -> Cotangents:
+        by_dy = Convolve(self.windows, self.groups)(xp, g, w)
+        return [by_dy, ConvolveFilters(self.windows, self.groups)(xp, g, dy)]
+
+
+@primitive
+class ConvolveFilters(Sliding):
+    """From `(x, dy)`, the gradient of `Convolve`'s filters."""
+
+    windows: tuple[Window, ...]
+    groups: int
+
+    def result_type(self, x: Typed, dy: Typed) -> ArrayType:
+        self._expect_images(x, dy)
+        self._expect_groups(self.groups, x.shape[1])
+        w = ArrayType((dy.shape[1], x.shape[1] // self.groups, *self.kernel), x.dtype)
+        y = Convolve(self.windows, self.groups).result_type(x, w)
+        expect(y.shape == dy.shape, f"a gradient of shape {list(y.shape)}", dy)
+        return w
+
+    def evaluate(self, xp: EagerArrays, x: Any, dy: Any) -> Any:
+        return xp.convolve_filter_gradient(x, dy, self.windows, self.groups)
+
+    def decompose(self, xp: Arrays, x: Array, dy: Array) -> Array:
+        rows = _by_group(_channels_last(dy), self.groups).transpose(_SWAP)
+        dw = rows @ _patches(xp, self.taps(xp, x), self.groups)
+        return _channels_first(dw.reshape((dy.shape[1], *self.kernel, x.shape[1] // self.groups)))
+
+    def vjp(self, xp: Arrays, g: Array, y: Array, x: Array, dy: Array) -> Cotangents:
+        dx = ConvolveTransposed(self.windows, self.groups, x.shape[2:])(xp, dy, g)
+        return [dx, Convolve(self.windows, self.groups)(xp, x, g)]
+
+
+class _Pool(Sliding):
+    def result_type(self, x: Typed) -> ArrayType:
+        self._expect_images(x)
+        return ArrayType((*x.shape[:2], *self.positions(x.shape[2:])), x.dtype)
+
+
+@primitive
+class MaxPool(_Pool):
+    """Padding takes no part. The first maximum of a window gets its gradient."""
+
+    windows: tuple[Window, ...]
+
+    def evaluate(self, xp: EagerArrays, x: Any) -> Any:
+        return xp.max_pool(x, self.windows)
+
+    def decompose(self, xp: Arrays, x: Array) -> Array:
+        return _channels_first(functools.reduce(xp.maximum, self.taps(xp, x, -math.inf)))
+
+    def vjp(self, xp: Arrays, g: Array, y: Array, x: Array) -> Cotangents:
+        peak, left, shares = _channels_last(y), _channels_last(g), []
+        real = self.taps(xp, xp.full((1, 1, *x.shape[2:]), True, bool), False)
+        for tap, is_real in zip(self.taps(xp, x), real, strict=True):
+            wins = is_real & ((tap == peak) | (tap != tap))
+            shares.append(xp.where(wins, left, 0))
+            left = xp.where(wins, 0, left)
+        return [self.overlaid(xp, shares, x.shape[2:])]
+
+    def gradient_to_all_ties(self, xp: Arrays, x: Array, y: Array, dy: Array) -> Array:
+        """For each pixel, the sum of dy over the windows whose maximum it equals, as in Caffe2."""
+        peaks, shares = (self.reverse_taps(xp, each, x.shape[2:]) for each in (y, dy))
+        pairs = zip(peaks, shares, strict=True)
+        return _total([xp.where(_channels_last(x) == peak, share, 0) for peak, share in pairs])
+
+
+@primitive
+class SumPool(_Pool):
+    windows: tuple[Window, ...]
+
+    def evaluate(self, xp: EagerArrays, x: Any) -> Any:
+        return xp.sum_pool(x, self.windows)
+
+    def decompose(self, xp: Arrays, x: Array) -> Array:
+        return _total(self.taps(xp, x))
+
+    def vjp(self, xp: Arrays, g: Array, y: Array, x: Array) -> Cotangents:
+        return [self.transposed(xp, g, x.shape[2:])]
+
+    def transposed(self, xp: Arrays, dy: Array, dims: Shape) -> Array:
+        return _total(self.reverse_taps(xp, dy, dims))
+
+
+_SWAP = (0, 2, 1)
+
+
+def _channels_last(x: Array) -> Array:
+    return move_axis(x, 1, x.ndim - 1)
+
+
+def _channels_first(x: Array) -> Array:
+    return move_axis(x, x.ndim - 1, 1)
+
+
+def _total(taps: Sequence[Array]) -> Array:
+    return _channels_first(functools.reduce(operator.add, taps))
+
+
+def _by_group(x: Array, groups: int) -> Array:
+    """[..., channels] as [groups, all other axes, channels of the group]."""
+    shape = math.prod(x.shape[:-1]), groups, x.shape[-1] // groups
+    return x.reshape(shape).transpose((1, 0, 2))
+
+
+def _filters(w: Array, groups: int) -> Array:
+    return _channels_last(w).reshape((groups, w.shape[0] // groups, math.prod(w.shape[1:])))
+
+
+def _as_images(by_group: Array, shape: Shape) -> Array:
+    return _channels_first(by_group.transpose((1, 0, 2)).reshape(shape))
+
+
+def _patches(xp: Arrays, taps: Sequence[Array], groups: int) -> Array:
+    return xp.concatenate([_by_group(tap, groups) for tap in taps], 2)
+
+
+def _views(xp: Arrays, padded: Array, windows: Sequence[Window], positions: Shape) -> list[Array]:
+    steps = (1, *(window.stride for window in windows), 1)
+    shape = (padded.shape[0], *positions, padded.shape[-1])
+    corners = itertools.product(*(range(0, w.span, w.dilation) for w in windows))
+    return [Slice((0, *corner, 0), steps, shape)(xp, padded) for corner in corners]
