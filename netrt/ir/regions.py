@@ -59,3 +59,8 @@ def innermost(regions: Iterable[Region | None]) -> Region | None:
 def encloses(outer: Region | None, inner: Region | None) -> bool:
     """A region encloses itself, and None, the top level, encloses all."""
     return outer is inner or (inner is not None and encloses(outer, inner.parent))
+
+
+def is_repeated(region: Region | None) -> bool:
+    """Whether it is a loop's body, or inside one."""
+    return region is not None and (isinstance(region, Scan | While) or is_repeated(region.parent))

@@ -1,8 +1,11 @@
-"""Letting a back end's `product(a, b, *addends)` take over the additions that follow it."""
+"""Letting a `Gemm` take over the additions that follow it."""
 
+from netrt.compiler.primitives import Gemm
 from netrt.ir import build
+from netrt.ir import primitives as p
 from netrt.ir.dims import Dim
-from netrt.ir.graph import Graph, Loop, Node, depth, replace, users, without_reshapes
+from netrt.ir.graph import Graph, Node, replace, users, without_reshapes
+from netrt.ir.regions import Region, depth
 from netrt.ir.simplify import simplify
 
 
@@ -10,28 +13,28 @@ def fuse_epilogues(graph: Graph) -> Graph:
     """Add to a product while its tiles are in registers."""
     readers = users(graph)
 
-    def terms_of_sum(original: Node, node: Node, scope: Loop | None) -> list[Node]:
+    def terms_of_sum(original: Node, node: Node, scope: Region | None) -> list[Node]:
         """A sum that is made anew in every step, and for nothing else, need not be made at all."""
         inner = without_reshapes(original)
         alone = len(readers[original]) == len(readers[inner]) == 1
         if alone and inner.scope and _without_ones(inner) == _without_ones(original):
             total = without_reshapes(node)
-            if total.op == "add" and inner.scope is scope:
+            if total.op is p.add and inner.scope is scope:
                 return list(total.inputs)
         return [node]
 
     def rule(original: Node, node: Node) -> Node | None:
-        if node.op != "add":
+        if node.op is not p.add:
             return None
         for side in (0, 1):
             source, other = original.inputs[side], node.inputs[1 - side]
             product = without_reshapes(node.inputs[side])
-            if source.op == "reshape" and len(readers[source]) == 1:
+            if isinstance(source.op, p.Reshape) and len(readers[source]) == 1:
                 source = source.inputs[0]
             if (
-                product.op == "product"
+                isinstance(product.op, Gemm)
                 and len(readers[source]) == 1
-                and source.op != "reshape"
+                and not isinstance(source.op, p.Reshape)
                 and _without_ones(product) == _without_ones(node)
                 and depth(other.scope) <= depth(product.scope)
             ):

@@ -8,26 +8,28 @@ import dataclasses
 
 from netrt.compiler.passes.loops import is_weight_matmul
 from netrt.ir import build
-from netrt.ir.graph import LOOP_RESULTS, Graph, Node, replace, walk
+from netrt.ir import primitives as p
+from netrt.ir.graph import Graph, Node, regions_in, replace, walk
+from netrt.ir.regions import Scan
 from netrt.ir.simplify import simplify
 
 
 def cut_loops(graph: Graph) -> Graph:
-    runs = [node for node in walk(graph) if node.op == "loop"]
-    for run in runs:
-        if not any(other.loop.parent is run.loop for other in runs):
-            earlier = _independent_carries(run)
-            if earlier:
-                return cut_loops(simplify(_cut(graph, run, earlier)))
+    parents = {region.parent for region in regions_in(graph)}
+    for run in walk(graph):
+        match run.op:
+            case p.Loop(Scan() as scan) if scan not in parents:
+                if earlier := _independent_carries(run):
+                    return cut_loops(simplify(_cut(graph, run, earlier)))
     return graph
 
 
 def _inside(run: Node, roots: list[Node]) -> list[Node]:
-    return [node for node in walk(roots) if node.scope is run.loop]
+    return [node for node in walk(roots) if node.scope is build.scan_of(run)]
 
 
 def _carries(nodes: list[Node]) -> set[int]:
-    return {node.attribute[1] for node in nodes if node.op == "carry"}
+    return {node.op.index for node in nodes if isinstance(node.op, p.Carry)}
 
 
 def _independent_carries(run: Node) -> list[int]:
@@ -57,12 +59,12 @@ def _cut(graph: Graph, run: Node, earlier: list[int]) -> Graph:
     second = _Part(run, [i for i in range(len(pairs)) if i not in earlier], "b", first, shared)
 
     def rule(original: Node, node: Node) -> Node | None:
-        if original.op not in LOOP_RESULTS or original.inputs[0] is not run:
+        op = original.op
+        if not isinstance(op, p.Result) or original.inputs[0] is not run:
             return None
-        if original.op in ("history", "final"):
-            part = first if original.attribute in earlier else second
-            index = part.indices.index(original.attribute)
-            return Node(original.op, [part.run], original.shape, original.dtype, index)
+        if isinstance(op, p.History | p.Final):
+            part = first if op.index in earlier else second
+            return Node(type(op)(part.indices.index(op.index)), [part.run])
         value = original.inputs[1]
         part = first if _carries(_inside(run, [value])) <= set(earlier) else second
         return original.with_inputs([part.run, part.moved(value)])
@@ -77,7 +79,8 @@ class _Part:
         self, run: Node, indices: list[int], suffix: str, before: "_Part | None", shared: set[Node]
     ) -> None:
         self.indices, self._old, self._before, self._shared = indices, run, before, shared
-        self._loop = dataclasses.replace(run.loop, name=run.loop.name + suffix)
+        scan = build.scan_of(run)
+        self._loop = dataclasses.replace(scan, name=scan.name + suffix)
         self._moved: dict[Node, Node] = {}
         pairs = [build.carried_values(run)[index] for index in indices]
         self.run = build.run_loop(
@@ -88,17 +91,20 @@ class _Part:
         """A value of the old loop, in this one."""
         carried: set[Node] = set()
         for node in _inside(self._old, [root]):
-            if node.op == "carry" or any(x in carried for x in node.inputs):
+            if isinstance(node.op, p.Carry) or any(x in carried for x in node.inputs):
                 carried.add(node)
             if node not in self._moved:
                 self._moved[node] = self._move(node, node in carried)
         return self._moved.get(root, root)
 
     def _move(self, node: Node, carried: bool) -> Node:
-        if node.op == "step":
-            return build.step(self._loop)
-        if node.op == "carry" and node.attribute[1] in self.indices:
-            return build.carry(self._loop, self.indices.index(node.attribute[1]), node)
-        if self._before and carried and (node in self._shared or node.op == "carry"):
+        match node.op:
+            case p.Index():
+                return build.index(self._loop)
+            case p.Row():
+                return build.row(node.inputs[0], self._loop)
+            case p.Carry(index=index) if index in self.indices:
+                return build.carry(self._loop, self.indices.index(index), node)
+        if self._before and carried and (node in self._shared or isinstance(node.op, p.Carry)):
             return build.row(build.stack(self._before.run, self._before.moved(node)), self._loop)
         return node.with_inputs([self._moved.get(x, x) for x in node.inputs])

@@ -3,25 +3,17 @@
 import functools
 from collections.abc import Mapping
 
-from netrt.compiler.passes.slices import is_column_block
+from netrt.compiler.passes.slices import column_block
 from netrt.ir import build, dims
+from netrt.ir import primitives as p
 from netrt.ir.dims import surely_at_least
-from netrt.ir.graph import (
-    ELEMENTWISE,
-    REDUCTIONS,
-    Graph,
-    Loop,
-    Node,
-    replace,
-    rewrite,
-    users,
-    walk,
-    without_reshapes,
-)
+from netrt.ir.graph import Graph, Node, replace, rewrite, users, walk, without_reshapes
+from netrt.ir.regions import Scan
 from netrt.ir.simplify import simplified, simplify
 
-_PLAIN_VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
-_BATCHABLE = ELEMENTWISE | set(REDUCTIONS) | _PLAIN_VIEWS | {"concat", "matmul", "take"}
+_PLAIN_VIEWS = p.Reshape, p.Transpose, p.Broadcast, p.Slice
+_BATCHABLE = *_PLAIN_VIEWS, p.Elementwise, p.Cast, p.Reduce, p.Concat, p.Matmul, p.Take
+_SCATTER_ADD = p.ScatterRows(p.Reduction.SUM)
 
 
 def hoist_matmuls(graph: Graph) -> Graph:
@@ -30,15 +22,15 @@ def hoist_matmuls(graph: Graph) -> Graph:
     @functools.cache
     def known_ahead(node: Node) -> bool:
         """Whether a value in a loop depends only on the step's number and on sequences."""
-        if node.op in ("step", "row"):
-            return node.op == "step" or node.inputs[1].loop is node.scope
-        if node.op == "take" and node.inputs[0].scope is node.scope:
+        if isinstance(node.op, p.Index | p.Row):
+            return True
+        if isinstance(node.op, p.Take) and node.inputs[0].scope is node.scope:
             return False
         inner = [x for x in node.inputs if x.scope is node.scope]
-        return node.op in _BATCHABLE and all(map(known_ahead, inner))
+        return isinstance(node.op, _BATCHABLE) and all(map(known_ahead, inner))
 
     def rule(node: Node) -> Node | None:
-        if not node.scope:
+        if not isinstance(node.scope, Scan):
             return None
         ahead = known_ahead(node)  # asked of every node in order, so that it never recurses far
         if not is_weight_matmul(node) or _is_recomputed(node):
@@ -48,7 +40,7 @@ def hoist_matmuls(graph: Graph) -> Graph:
         # Of [x, h] @ W, the part x @ W[:k] can still be done ahead.
         joined, weight = without_reshapes(node.inputs[0]), node.inputs[1]
         side_by_side = (
-            joined.op == "concat" and joined.shape[joined.attribute :] == weight.shape[:1]
+            isinstance(joined.op, p.Concat) and joined.shape[joined.op.axis :] == weight.shape[:1]
         )
         if side_by_side and any(x.scope is node.scope and known_ahead(x) for x in joined.inputs):
             return _product_by_parts(joined, node)
@@ -65,20 +57,23 @@ def sink_sums(graph: Graph) -> Graph:
     sinkable: set[Node] = set()  # those two, and sums that have one among their terms
 
     def rule(node: Node) -> Node | None:
-        passed_on = node.op in ("add", "reshape") and not sinkable.isdisjoint(node.inputs)
-        if node.op in ("matmul", "scatter_add") or passed_on:
+        if node.op is p.add or isinstance(node.op, p.Reshape):
+            if not sinkable.isdisjoint(node.inputs):
+                sinkable.add(node)
+        elif isinstance(node.op, p.Matmul) or node.op == _SCATTER_ADD:
             sinkable.add(node)
-        if node.op != "total":
+        if not isinstance(node.op, p.Total):
             return simplified(node)
-        run, x = node.inputs
-        if x.op == "add" and x in sinkable:
+        (run, x), scan = node.inputs, build.scan_of(node)
+        if x.op is p.add and x in sinkable:
             return x.with_inputs([build.total(run, term) for term in x.inputs])
-        if x.op == "scatter_add" and x.scope is run.loop:
+        if x.op == _SCATTER_ADD and x.scope is scan:
             table, indices, updates = x.inputs
             rows = _steps_as_rows(build.stack(run, updates))
             every = build.reshape(build.stack(run, indices), rows.shape[:1])
             return build.scatter_add(build.total(run, table), every, rows)
-        if x.op == "matmul" and 1 not in x.shape[-2:] and {y.scope for y in x.inputs} == {run.loop}:
+        of_step = all(y.scope is scan for y in x.inputs)
+        if isinstance(x.op, p.Matmul) and 1 not in x.shape[-2:] and of_step:
             a, b = x.inputs
             left = _swap_last_axes(_steps_as_rows(build.stack(run, _swap_last_axes(a))))
             return build.matmul(left, _steps_as_rows(build.stack(run, b)))
@@ -92,16 +87,17 @@ def sink_reductions(graph: Graph) -> Graph:
 
     Adding up a whole array fuses with whatever makes it, and keeps the batch rows apart.
     """
-    stacks = {(node.loop, node.inputs[1]) for node in walk(graph) if node.op == "stack"}
+    stacks = {node.inputs for node in walk(graph) if isinstance(node.op, p.Stack)}
 
     def rule(original: Node, node: Node) -> Node | None:
-        if node.op != "total" or node.inputs[1].op != "sum":
+        summed = node.inputs[1].op if isinstance(node.op, p.Total) else None
+        if not isinstance(summed, p.Reduce) or summed.reduction is not p.Reduction.SUM:
             return None
         run, terms = node.inputs[0], node.inputs[1].inputs[0]
-        axes = [axis for axis, dim in enumerate(node.shape) if dim == 1]
-        if (node.loop, without_reshapes(original.inputs[1].inputs[0])) not in stacks:
-            return build.reduce("sum", build.total(run, terms), axes)
-        everything = build.reduce("sum", build.stack(run, terms), [0, *(i + 1 for i in axes)])
+        if (original.inputs[0], without_reshapes(original.inputs[1].inputs[0])) not in stacks:
+            return build.reduce(summed.reduction, build.total(run, terms), summed.axes)
+        axes = [0, *(axis + 1 for axis in summed.axes)]
+        everything = build.reduce(summed.reduction, build.stack(run, terms), axes)
         return build.reshape(everything, node.shape)
 
     return simplify(replace(graph, rule))
@@ -116,17 +112,17 @@ def split_matmuls(graph: Graph) -> Graph:
     needed, readers = _needed_by_later_steps(graph), users(graph)
     products: dict[Node, Node] = {}  # of each block
     for node in readers:
-        blocks = _column_blocks(node, readers) if node.scope and is_weight_matmul(node) else []
+        blocks = _column_blocks(node, readers) if is_weight_matmul(node) else []
         width = dims.total(block.shape[-1] for block in blocks)
         carried = dims.total(block.shape[-1] for block in blocks if block in needed)
         if blocks and surely_at_least(node.shape[-1], width) and carried != node.shape[-1]:
             products.update(dict.fromkeys(blocks, node))
 
     def rule(original: Node, node: Node) -> Node | None:
-        if original not in products:
+        if original not in products or not (block := column_block(node)):
             return None
         rows, weight = without_reshapes(node.inputs[0]).inputs
-        columns = build.slice_along(weight, 1, node.attribute[0][-1], node.shape[-1])
+        columns = build.slice_along(weight, 1, *block)
         return build.reshape(build.matmul(rows, columns), node.shape)
 
     return simplify(replace(graph, rule)) if products else graph
@@ -136,10 +132,10 @@ def _column_blocks(node: Node, readers: Mapping[Node, list[Node | None]]) -> lis
     """The slices of its last axis that read a value. Empty if anything else does."""
     blocks = []
     for reader in readers[node]:
-        if reader and reader.op == "reshape" and reader.shape[-1:] == node.shape[-1:]:
+        if reader and isinstance(reader.op, p.Reshape) and reader.shape[-1:] == node.shape[-1:]:
             found = _column_blocks(reader, readers)
         else:
-            found = [reader] if reader and is_column_block(reader) else []
+            found = [reader] if reader and column_block(reader) else []
         if not found:
             return []
         blocks += found
@@ -147,8 +143,8 @@ def _column_blocks(node: Node, readers: Mapping[Node, list[Node | None]]) -> lis
 
 
 def _needed_by_later_steps(graph: Graph) -> set[Node]:
-    runs = (node for node in walk(graph) if node.op == "loop")
-    return {node for run in runs for node in walk(run.inputs) if node.scope is run.loop}
+    runs = {node: node.op.region for node in walk(graph) if isinstance(node.op, p.Loop)}
+    return {node for run, loop in runs.items() for node in walk(run.inputs) if node.scope is loop}
 
 
 def sink_matmuls(graph: Graph) -> Graph:
@@ -156,7 +152,7 @@ def sink_matmuls(graph: Graph) -> Graph:
     needed = _needed_by_later_steps(graph)
 
     def rule(original: Node, node: Node) -> Node | None:
-        if node.op != "stack" or original.inputs[1] in needed:
+        if not isinstance(node.op, p.Stack) or original.inputs[1] in needed:
             return None
         run, x = node.inputs
         if not is_weight_matmul(x):
@@ -172,35 +168,40 @@ def shorten_histories(graph: Graph) -> Graph:
     readers = users(graph)
 
     def is_last_row(node: Node | None, history: Node) -> bool:
-        last = 0 if history.loop.reverse else history.loop.steps
+        scan = build.scan_of(history)
+        last = 0 if scan.reverse else scan.steps
         return node is not None and node.key() == build.slice_along(history, 0, last, 1).key()
 
     def rule(original: Node, node: Node) -> Node | None:
-        if node.op != "slice" or (history := original.inputs[0]).op != "history":
+        if not isinstance(node.op, p.Slice):
+            return None
+        if not isinstance((history := original.inputs[0]).op, p.History):
             return None
         if not all(is_last_row(reader, history) for reader in readers[history]):
             return None
-        return build.reshape(build.final(node.inputs[0].inputs[0], history.attribute), node.shape)
+        return build.reshape(build.final(node.inputs[0].inputs[0], history.op.index), node.shape)
 
     return simplify(replace(graph, rule))
 
 
 def is_weight_matmul(node: Node) -> bool:
-    """A product in a loop of rows and a matrix from outside it."""
-    return node.op == "matmul" and len(node.shape) == 2 and node.inputs[1].scope is not node.scope
+    """A product in a scan of rows and a matrix from outside it."""
+    if not isinstance(node.op, p.Matmul) or not isinstance(node.scope, Scan):
+        return False
+    return len(node.shape) == 2 and node.inputs[1].scope is not node.scope
 
 
 def _is_recomputed(product: Node) -> bool:
     """Going back over a forward loop's states, a product is repeated rather than kept."""
     rows = without_reshapes(product.inputs[0])
-    if rows.op == "concat":
+    if isinstance(rows.op, p.Concat):
         rows = without_reshapes(rows.inputs[0])
-    if rows.op != "row" or not rows.inputs[1].loop.reverse:
+    if not isinstance(rows.op, p.Row) or not rows.op.region.reverse:
         return False
     sequence = rows.inputs[0]
-    while sequence.op in _PLAIN_VIEWS:
+    while isinstance(sequence.op, _PLAIN_VIEWS):
         sequence = sequence.inputs[0]
-    return sequence.op == "history" and not sequence.loop.reverse
+    return isinstance(sequence.op, p.History) and not build.scan_of(sequence).reverse
 
 
 def _product_by_parts(joined: Node, product: Node) -> Node:
@@ -208,35 +209,39 @@ def _product_by_parts(joined: Node, product: Node) -> Node:
     for part, start, width in build.parts_of(joined):
         rows = build.reshape(part, (product.shape[0], width))
         terms.append(build.matmul(rows, build.slice_along(product.inputs[1], 0, start, width)))
-    return functools.reduce(functools.partial(build.elementwise, "add"), terms)
+    return functools.reduce(functools.partial(build.elementwise, p.add), terms)
 
 
-def _for_all_steps(root: Node, loop: Loop) -> Node:
+def _for_all_steps(root: Node, loop: Scan) -> Node:
     """`root` of every step, computed without the loop."""
     stacked: dict[Node, Node] = {}
 
     def of(x: Node) -> Node:
         return stacked[x] if x.scope is loop else build.broadcast(x, (loop.steps, *x.shape))
 
-    for node in (node for node in walk([root]) if node.scope is loop):
+    def batched(node: Node) -> Node:
         shape, inputs = (loop.steps, *node.shape), node.inputs
-        if node.op == "step":
-            stacked[node] = build.iota(loop.steps, node.dtype)
-        elif node.op == "row":
-            stacked[node] = inputs[0]
-        elif node.op in _PLAIN_VIEWS:
-            stacked[node] = build.view_with_leading_axis(node, of(inputs[0]))
-        elif node.op == "concat":
-            stacked[node] = build.concat([of(x) for x in inputs], node.attribute + 1)
-        elif node.op == "take":
-            indices = build.reshape(of(inputs[1]), (loop.steps * inputs[1].size,))
-            stacked[node] = build.reshape(build.take(inputs[0], indices), shape)
-        elif is_weight_matmul(node):
-            stacked[node] = build.reshape(
-                build.matmul(_steps_as_rows(of(inputs[0])), inputs[1]), shape
-            )
-        else:
-            stacked[node] = Node(node.op, [of(x) for x in inputs], shape, node.dtype)
+        match node.op:
+            case p.Index():
+                return build.iota(loop.steps, node.dtype)
+            case p.Row():
+                return inputs[0]
+            case op if op.is_view:
+                return build.view_with_leading_axis(node, of(inputs[0]))
+            case p.Concat(axis):
+                return build.concat([of(x) for x in inputs], axis + 1)
+            case p.Reduce(reduction, axes):
+                return build.reduce(reduction, of(inputs[0]), [axis + 1 for axis in axes])
+            case p.Take():
+                indices = build.reshape(of(inputs[1]), (loop.steps * inputs[1].size,))
+                return build.reshape(build.take(inputs[0], indices), shape)
+            case p.Matmul() if is_weight_matmul(node):
+                return build.reshape(build.matmul(_steps_as_rows(of(inputs[0])), inputs[1]), shape)
+        return Node(node.op, [of(x) for x in inputs])
+
+    for node in walk([root]):
+        if node.scope is loop:
+            stacked[node] = batched(node)
     return stacked[root]
 
 

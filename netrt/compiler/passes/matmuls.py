@@ -1,28 +1,31 @@
 """Giving matrix products the shapes that a tiled kernel is good at."""
 
 from netrt.ir import build
-from netrt.ir.graph import VIEWS, Graph, Node, replace, rewrite, walk
+from netrt.ir import primitives as p
+from netrt.ir.graph import Graph, Node, replace, rewrite, walk
+from netrt.ir.regions import is_repeated
 from netrt.ir.simplify import simplified, simplify
 
-_REARRANGING = VIEWS | {"concat", "cast", "input", "constant", "scalar"}
+_REARRANGING = p.Concat, p.Cast, p.Input, p.Constant, p.Scalar
 
 
 def expand_thin_matmuls(graph: Graph) -> Graph:
     """Write a product that reuses no operand as a multiplication and a sum, which can be fused."""
 
     def rule(node: Node) -> Node | None:
-        if node.op != "matmul":
+        if not isinstance(node.op, p.Matmul):
             return simplified(node)
         a, b = node.inputs
         *batch, rows, depth = a.shape
         columns = b.shape[-1]
-        single_use = rows == 1 and (bool(batch) or b.scope is not None)
+        single_use = rows == 1 and (bool(batch) or is_repeated(b.scope))
         if 1 not in (depth, columns) and not single_use and node.dtype.kind == "f":
             return simplified(node)
         shape = (*batch, rows, depth, columns)
         left = build.broadcast(build.reshape(a, (*a.shape, 1)), shape)
         right = build.broadcast(build.reshape(b, (*batch, 1, depth, columns)), shape)
-        times, plus = ("and", "max") if node.dtype.kind == "b" else ("mul", "sum")
+        is_boolean = node.dtype.kind == "b"
+        times, plus = (p.and_, p.Reduction.MAX) if is_boolean else (p.mul, p.Reduction.SUM)
         summed = build.reduce(plus, build.elementwise(times, left, right), [len(batch) + 1])
         return build.reshape(summed, node.shape)
 
@@ -33,11 +36,11 @@ def merge_matmuls(graph: Graph) -> Graph:
     """In a loop, multiply one operand by several weights at once: `a @ [W1, W2, ...]`."""
     groups: dict[Node, list[Node]] = {}
     for node in walk(graph):
-        if node.op == "matmul" and node.scope and is_given(node.inputs[1]):
+        if isinstance(node.op, p.Matmul) and is_repeated(node.scope) and is_given(node.inputs[1]):
             groups.setdefault(node.inputs[0], []).append(node.inputs[1])
 
     def rule(original: Node, node: Node) -> Node | None:
-        weights = groups.get(original.inputs[0], []) if node.op == "matmul" else []
+        weights = groups.get(original.inputs[0], []) if isinstance(node.op, p.Matmul) else []
         if len(weights) < 2 or original.inputs[1] not in weights:
             return None
         axis = len(node.shape) - 1
@@ -51,6 +54,10 @@ def merge_matmuls(graph: Graph) -> Graph:
 def is_given(node: Node) -> bool:
     """Whether a value only rearranges the graph's inputs and constants, as a weight does."""
     level = {node}
-    while level and all(x.op in _REARRANGING for x in level):
+    while level and all(_rearranges(x.op) for x in level):
         level = {source for x in level for source in x.inputs}
     return not level
+
+
+def _rearranges(op: p.Primitive) -> bool:
+    return isinstance(op, _REARRANGING) or (op.is_view and not isinstance(op, p.Row))

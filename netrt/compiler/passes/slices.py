@@ -3,8 +3,9 @@
 import functools
 
 from netrt.ir import build
+from netrt.ir import primitives as p
 from netrt.ir.dims import Dim, surely_at_least, total
-from netrt.ir.graph import ELEMENTWISE, Graph, Node, replace, users, walk
+from netrt.ir.graph import Graph, Node, replace, users, walk
 from netrt.ir.simplify import simplify
 
 
@@ -14,8 +15,8 @@ def slice_first(graph: Graph) -> Graph:
     # For each value that is read only in blocks of its last axis: their starts and widths.
     blocks: dict[Node, set[tuple[Dim, Dim]]] = {}
     for node in reversed(walk(graph)):
-        keeps_rows = node.op == "reshape" and node.shape[-1:] == node.inputs[0].shape[-1:]
-        if node.shape and (node.op in ELEMENTWISE or keeps_rows):
+        keeps_rows = isinstance(node.op, p.Reshape) and node.shape[-1:] == node.inputs[0].shape[-1:]
+        if node.shape and (node.op.is_elementwise or keeps_rows):
             wanted = [_blocks_read_by(reader, blocks) for reader in readers[node]]
             distinct = set().union(*wanted)
             if all(wanted) and surely_at_least(
@@ -29,14 +30,16 @@ def slice_first(graph: Graph) -> Graph:
         if node not in blocks:
             return build.slice_along(rebuilt[node], len(node.shape) - 1, start, width)
         operands = [block(x, start, width) for x in node.inputs]
-        return Node(node.op, operands, (*node.shape[:-1], width), node.dtype)
+        if isinstance(node.op, p.Reshape):
+            return build.reshape(operands[0], (*node.shape[:-1], width))
+        return Node(node.op, operands)
 
     def rule(original: Node, node: Node) -> Node:
         # In order, so that `block` never recurses far.
         for start, width in blocks.get(original, ()):
             block(original, start, width)
-        if original.op == "slice" and original.inputs[0] in blocks:
-            node = block(original.inputs[0], original.attribute[0][-1], original.shape[-1])
+        if (columns := column_block(original)) and original.inputs[0] in blocks:
+            node = block(original.inputs[0], *columns)
         rebuilt[original] = node
         return node
 
@@ -47,14 +50,15 @@ def _blocks_read_by(
     reader: Node | None, blocks: dict[Node, set[tuple[Dim, Dim]]]
 ) -> set[tuple[Dim, Dim]]:
     """Empty if it reads its input in another way."""
-    if reader is None or reader.op != "slice":
-        return blocks.get(reader, set()) if reader else set()
-    return {(reader.attribute[0][-1], reader.shape[-1])} if is_column_block(reader) else set()
+    if reader is None:
+        return set()
+    return {columns} if (columns := column_block(reader)) else blocks.get(reader, set())
 
 
-def is_column_block(node: Node) -> bool:
-    """Whether it is a slice of the last axis alone, without gaps."""
-    if node.op != "slice" or not node.shape:
-        return False
-    start, width = node.attribute[0][-1], node.shape[-1]
-    return node.key() == build.slice_along(node.inputs[0], len(node.shape) - 1, start, width).key()
+def column_block(node: Node) -> tuple[Dim, Dim] | None:
+    """The start and the width of a slice of the last axis alone, without gaps."""
+    if not isinstance(node.op, p.Slice) or not node.shape:
+        return None
+    columns = node.op.starts[-1], node.shape[-1]
+    plain = build.slice_along(node.inputs[0], len(node.shape) - 1, *columns)
+    return columns if node.key() == plain.key() else None

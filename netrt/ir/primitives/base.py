@@ -136,12 +136,18 @@ _Class = TypeVar("_Class", bound=type[Primitive])
 
 
 @dataclass_transform(frozen_default=True)
-def primitive(cls: _Class) -> _Class:
-    """Enter a class in the table. Files store its name and its attributes, so those must stay."""
+def operation(cls: _Class) -> _Class:
+    """Make a class's fields its attributes, and name it after the class."""
     dataclasses.dataclass(frozen=True)(cls)
     cls.name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
     cls.attribute_types = {x.name: x.type for x in dataclasses.fields(cls)}  # type: ignore[arg-type]
-    PRIMITIVES[cls.name] = cls
+    return cls
+
+
+@dataclass_transform(frozen_default=True)
+def primitive(cls: _Class) -> _Class:
+    """Enter a class in the table. Files store its name and its attributes, so those must stay."""
+    PRIMITIVES[operation(cls).name] = cls
     return cls
 
 
