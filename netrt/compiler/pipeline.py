@@ -12,22 +12,22 @@ from netrt.compiler.schedule.fusion import schedule
 from netrt.compiler.schedule.kernels import Schedule
 from netrt.ir.graph import Graph, fingerprint
 from netrt.ir.printer import format_graph
-from netrt.ir.tracing.trace import Signature
+from netrt.ir.program import Program
 from netrt.ir.verifier import verify
 
 _LOG = logging.getLogger("netrt.compiler")
 
 
-def stored(graph: Graph, signature: Signature, target: object, make: Callable[[], bytes]) -> bytes:
-    """The program that `make` compiles, from the disk cache if it is there."""
+def stored(program: Program, target: object, make: Callable[[], bytes]) -> bytes:
+    """The code that `make` compiles, from the disk cache if it is there."""
     if _LOG.isEnabledFor(logging.DEBUG):  # someone wants to see the stages
         return make()
-    description = repr((fingerprint(graph), signature.shapes, list(signature.examples), target))
+    description = repr((fingerprint(program.graph), [*program.inputs.values()], target))
     return cached(description, make)
 
 
 def to_kernels(graph: Graph, tile_matmuls: Pass) -> Schedule:
-    """`tile_matmuls` is the back end's: it turns each `matmul` into what it has code for."""
+    """`tile_matmuls` is the back end's: it turns each `Matmul` into what it has code for."""
     passes: dict[str, Pass] = {
         **{each.__name__: each for each in PASSES},
         "tile_matmuls": tile_matmuls,

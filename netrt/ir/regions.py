@@ -61,6 +61,8 @@ def encloses(outer: Region | None, inner: Region | None) -> bool:
     return outer is inner or (inner is not None and encloses(outer, inner.parent))
 
 
-def is_repeated(region: Region | None) -> bool:
-    """Whether it is a loop's body, or inside one."""
-    return region is not None and (isinstance(region, Scan | While) or is_repeated(region.parent))
+def loop_around(region: Region | None) -> Scan | While | None:
+    """The innermost loop's body that encloses a region."""
+    while region is not None and not isinstance(region, Scan | While):
+        region = region.parent
+    return region

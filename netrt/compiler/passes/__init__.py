@@ -11,15 +11,18 @@ from netrt.compiler.passes.loops import (
     sink_sums,
     split_matmuls,
 )
-from netrt.compiler.passes.matmuls import expand_thin_matmuls, merge_matmuls
+from netrt.compiler.passes.matmuls import expand_thin_matmuls, merge_matmuls, release_weights
 from netrt.compiler.passes.stacks import share_stacks
+from netrt.ir.decompose import decompose
 from netrt.ir.graph import Graph
 from netrt.ir.simplify import simplify
 
 Pass = Callable[[Graph], Graph]
 
 PASSES: list[Pass] = [
+    decompose,
     simplify,
+    release_weights,
     cut_loops,
     hoist_matmuls,
     sink_sums,

@@ -3,7 +3,7 @@
 from netrt.ir import build
 from netrt.ir import primitives as p
 from netrt.ir.graph import Graph, Node, replace, rewrite, walk
-from netrt.ir.regions import is_repeated
+from netrt.ir.regions import loop_around
 from netrt.ir.simplify import simplified, simplify
 
 _REARRANGING = p.Concat, p.Cast, p.Input, p.Constant, p.Scalar
@@ -18,7 +18,7 @@ def expand_thin_matmuls(graph: Graph) -> Graph:
         a, b = node.inputs
         *batch, rows, depth = a.shape
         columns = b.shape[-1]
-        single_use = rows == 1 and (bool(batch) or is_repeated(b.scope))
+        single_use = rows == 1 and (bool(batch) or loop_around(b.scope) is not None)
         if 1 not in (depth, columns) and not single_use and node.dtype.kind == "f":
             return simplified(node)
         shape = (*batch, rows, depth, columns)
@@ -36,7 +36,7 @@ def merge_matmuls(graph: Graph) -> Graph:
     """In a loop, multiply one operand by several weights at once: `a @ [W1, W2, ...]`."""
     groups: dict[Node, list[Node]] = {}
     for node in walk(graph):
-        if isinstance(node.op, p.Matmul) and is_repeated(node.scope) and is_given(node.inputs[1]):
+        if isinstance(node.op, p.Matmul) and loop_around(node.scope) and is_given(node.inputs[1]):
             groups.setdefault(node.inputs[0], []).append(node.inputs[1])
 
     def rule(original: Node, node: Node) -> Node | None:
@@ -51,6 +51,26 @@ def merge_matmuls(graph: Graph) -> Graph:
     return simplify(replace(graph, rule))
 
 
+def release_weights(graph: Graph) -> Graph:
+    """Take a product's weight out of the branches, so that it is not packed whenever they run."""
+
+    def outside(node: Node) -> Node:
+        if isinstance(node.op, p.Capture):
+            return outside(node.inputs[0])
+        is_plain_view = node.op.is_view and not isinstance(node.op, p.Row)
+        return node.with_inputs([outside(node.inputs[0])]) if is_plain_view else node
+
+    def rule(original: Node, node: Node) -> Node | None:
+        if not isinstance(node.op, p.Matmul):
+            return None
+        rows, weight = node.inputs[0], outside(node.inputs[1])
+        is_reused = is_given(weight) or loop_around(weight.scope) is not loop_around(node.scope)
+        released = node.with_inputs([rows, weight])
+        return released if is_reused and released.scope is node.scope else None
+
+    return replace(graph, rule)
+
+
 def is_given(node: Node) -> bool:
     """Whether a value only rearranges the graph's inputs and constants, as a weight does."""
     level = {node}
@@ -60,4 +80,4 @@ def is_given(node: Node) -> bool:
 
 
 def _rearranges(op: p.Primitive) -> bool:
-    return isinstance(op, _REARRANGING) or (op.is_view and not isinstance(op, p.Row))
+    return isinstance(op, _REARRANGING) or (op.is_view and not isinstance(op, p.Parameter))

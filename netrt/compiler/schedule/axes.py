@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
 from netrt.ir.dims import Dim
-from netrt.ir.graph import REDUCTIONS
+from netrt.ir.primitives import Reduce
 
 
 @dataclass(eq=False)
@@ -18,7 +18,7 @@ class Axis:
 def merged_axes(kernel: Fused) -> list[Axis]:
     """The kernel's axes, with neighbours joined where every view runs evenly through both."""
     views = [*kernel.reads, *kernel.writes]
-    reduction = next((x.result for x in kernel.instructions if x.op in REDUCTIONS), None)
+    reduction = next((x.result for x in kernel.instructions if isinstance(x.op, Reduce)), None)
     axes: list[Axis] = []
     for i, dim in enumerate(kernel.shape):
         reduced = reduction is not None and reduction.strides[i] == 0

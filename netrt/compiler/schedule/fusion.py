@@ -6,8 +6,12 @@ needs only the same element may share its level, and then its kernel. Nothing is
 
 from dataclasses import dataclass, field
 
+from netrt.compiler.primitives import Accumulate, Pack
+from netrt.compiler.schedule.carries import parity
 from netrt.compiler.schedule.kernels import (
+    For,
     Fused,
+    If,
     Instruction,
     Repack,
     Repeat,
@@ -15,13 +19,13 @@ from netrt.compiler.schedule.kernels import (
     Schedule,
     Statement,
 )
-from netrt.compiler.schedule.lowering import Lowering, Place, Task, parity
+from netrt.compiler.schedule.lowering import Lowering
+from netrt.compiler.schedule.tasks import Place, Task
 from netrt.compiler.schedule.views import View, common_refinement
+from netrt.ir import primitives as p
 from netrt.ir.dims import Dims, symbol
-from netrt.ir.graph import ELEMENTWISE, REDUCTIONS, Graph, walk
-
-_IN_REGISTERS = ELEMENTWISE | {"copy"}
-_FUSIBLE = _IN_REGISTERS | set(REDUCTIONS) | {"accumulate"}
+from netrt.ir.graph import Graph, walk
+from netrt.ir.regions import Region, Scan, While
 
 
 def schedule(graph: Graph) -> Schedule:
@@ -39,7 +43,7 @@ class _Group:
         shape = common_refinement(self.shape, _shape(task))
         if shape is None:
             return False
-        reductions = [x for x in (*self.tasks, task) if x.op in REDUCTIONS]
+        reductions = [x for x in (*self.tasks, task) if isinstance(x.op, p.Reduce)]
         if len({tuple(s == 0 for s in _result(x, shape).strides) for x in reductions}) > 1:
             return False  # the reduced axes must be the innermost loops
         self.shape = shape
@@ -61,8 +65,12 @@ def _statements(tasks: list[Task]) -> list[Statement]:
     return [
         _fused(unit) if isinstance(unit, _Group) else _single(unit)
         for unit in units
-        if isinstance(unit, _Group) or unit.op != "join"
+        if isinstance(unit, _Group) or not isinstance(unit.op, p.Concat)
     ]
+
+
+def _is_fusible(task: Task) -> bool:
+    return task.op.is_elementwise or isinstance(task.op, p.Reduce | Accumulate)
 
 
 def _can_share_kernel(reader: Task, place: Place) -> bool:
@@ -70,8 +78,8 @@ def _can_share_kernel(reader: Task, place: Place) -> bool:
     return (
         writer is not None
         and place.in_order
-        and reader.op in _FUSIBLE
-        and writer.op in _IN_REGISTERS
+        and _is_fusible(reader)
+        and writer.op.is_elementwise
         and common_refinement(_shape(reader), _shape(writer)) is not None
     )
 
@@ -99,14 +107,14 @@ def _levels(tasks: list[Task]) -> dict[Task, int]:
 def _grouped(level: list[Task]) -> list[Task | _Group]:
     groups: list[_Group] = []
     position: dict[Task, int] = {}
-    for task in (task for task in level if task.op in _FUSIBLE and 0 not in _shape(task)):
+    for task in (task for task in level if _is_fusible(task) and 0 not in _shape(task)):
         index = max((position.get(writer, 0) for writer in task.inputs), default=0)
         while index < len(groups) and not groups[index].admit(task):
             index += 1
         if index == len(groups):
             groups.append(_Group(tuple(dim for dim in _shape(task) if dim != 1), [task]))
         position[task] = index
-    return [*groups, *(task for task in level if task.op not in _FUSIBLE)]
+    return [*groups, *(task for task in level if not _is_fusible(task))]
 
 
 def _packing_late(units: list[Task | _Group]) -> list[Task | _Group]:
@@ -114,9 +122,9 @@ def _packing_late(units: list[Task | _Group]) -> list[Task | _Group]:
     order: dict[Task | _Group, None] = {}
     for unit in units:
         if isinstance(unit, Task):
-            if unit.op == "pack":
+            if isinstance(unit.op, Pack):
                 continue
-            order.update({writer: None for writer in unit.inputs if writer.op == "pack"})
+            order.update({writer: None for writer in unit.inputs if isinstance(writer.op, Pack)})
         order[unit] = None
     return [*order, *(unit for unit in units if unit not in order)]
 
@@ -130,7 +138,7 @@ def _fused(group: _Group) -> Fused:
             for place in task.operands
         ]
         result = _result(task, group.shape)
-        stored = task.stored or task.op in REDUCTIONS
+        stored = task.stored or isinstance(task.op, p.Reduce)
         instructions.append(
             Instruction(task.op, result.dtype, operands, result if stored else None)
         )
@@ -138,13 +146,19 @@ def _fused(group: _Group) -> Fused:
 
 
 def _single(task: Task) -> Statement:
-    assert task.node is not None
-    if task.op == "loop":
-        return Repeat(task.node.loop, _statements(task.body))
+    def body(region: Region) -> list[Statement]:
+        return _statements([each for each in task.body if each.scope is region])
+
+    if isinstance(task.op, p.Loop) and isinstance(scan := task.op.region, Scan):
+        return For(scan, body(scan))
     assert task.result is not None
-    views = [place.view for place in task.operands]
-    turn = symbol(parity(task.scope)) if task.scope else None
-    return Routine(task.op, views, task.result, task.node.attribute, turn)
+    match task.op:
+        case p.Loop(While() as loop):
+            return Repeat(loop, task.result, body(loop))
+        case p.Cond(if_true, if_false):
+            return If(task.result, body(if_true), body(if_false))
+    turn = symbol(parity(task.scope)) if isinstance(task.scope, Scan | While) else None
+    return Routine(task.op, [place.view for place in task.operands], task.result, turn)
 
 
 def _shape(task: Task) -> Dims:

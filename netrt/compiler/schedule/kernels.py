@@ -1,4 +1,4 @@
-"""The program that is emitted: kernels over views, in order, some of them inside loops."""
+"""The program that is emitted: kernels over views, in order, some inside loops and branches."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from netrt.compiler.primitives import Gemm, Pack
 from netrt.compiler.schedule.views import View
+from netrt.ir import primitives as p
 from netrt.ir.dims import Dim, Dims, Polynomial
-from netrt.ir.graph import DType, Loop
+from netrt.ir.regions import Scan, While
 
 
 class Instruction(NamedTuple):
-    """An element-wise primitive, a reduction, a "copy" or an "accumulate"."""
+    """An element-wise primitive, a `Reduce`, a `Copy` or an `Accumulate`."""
 
-    op: str
-    dtype: DType
+    op: p.Primitive
+    dtype: p.DType
     operands: list[View | int]  # memory, or the number of an earlier instruction
     result: View | None  # where it is stored, if it is; a reduction's has stride 0 where it reduces
 
@@ -38,17 +40,21 @@ class Fused:
 
 @dataclass
 class Routine:
-    """A "product", "matmul", "pack", "take" or "scatter_add": each has a kernel of its own."""
+    """A `Gemm`, `Matmul`, `Pack`, `Take` or `ScatterRows`: each has a kernel of its own."""
 
-    op: str
+    op: p.Primitive
     reads: list[View]
     result: View
-    panel_width: int
     turn: Polynomial | None  # in a loop: 0 and 1 from step to step
 
     @property
     def writes(self) -> list[View]:
         return [self.result]
+
+    @property
+    def panel_width(self) -> int:
+        """Of the packed matrix that it makes or reads, or 0."""
+        return self.op.width if isinstance(self.op, Gemm | Pack) else 0
 
 
 class Split(NamedTuple):
@@ -59,14 +65,34 @@ class Split(NamedTuple):
 
 
 @dataclass
-class Repeat:
-    loop: Loop
+class For:
+    loop: Scan
     body: list[Statement]
     split: Split | None = None
 
 
+@dataclass
+class Repeat:
+    """A while. Its body sets the `predicate` anew."""
+
+    loop: While
+    predicate: View
+    body: list[Statement]
+
+
+@dataclass
+class If:
+    predicate: View
+    if_true: list[Statement]
+    if_false: list[Statement]
+
+    @property
+    def body(self) -> list[Statement]:
+        return [*self.if_true, *self.if_false]
+
+
 Kernel: TypeAlias = Fused | Routine
-Statement: TypeAlias = Kernel | Repeat
+Statement: TypeAlias = Kernel | For | Repeat | If
 
 
 class Repack(NamedTuple):
@@ -86,23 +112,30 @@ class Schedule(NamedTuple):
         return [*(each for repack in self.repacks for each in repack.body), *self.body]
 
 
-def kernels_in(statements: Sequence[Statement]) -> Iterator[Kernel]:
+def statements_in(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """These, and all that are nested in them."""
     for statement in statements:
-        if isinstance(statement, Repeat):
-            yield from kernels_in(statement.body)
-        else:
-            yield statement
+        yield statement
+        if not isinstance(statement, Kernel):
+            yield from statements_in(statement.body)
+
+
+def kernels_in(statements: Sequence[Statement]) -> list[Kernel]:
+    return [each for each in statements_in(statements) if isinstance(each, Kernel)]
+
+
+def loops_in(statements: Sequence[Statement]) -> list[Scan | While]:
+    return [each.loop for each in statements_in(statements) if isinstance(each, For | Repeat)]
 
 
 def views_in(statements: Sequence[Statement]) -> list[View]:
-    return [view for kernel in kernels_in(statements) for view in (*kernel.reads, *kernel.writes)]
-
-
-def loops_in(statements: Sequence[Statement]) -> Iterator[Loop]:
-    for statement in statements:
-        if isinstance(statement, Repeat):
-            yield statement.loop
-            yield from loops_in(statement.body)
+    views: list[View] = []
+    for each in statements_in(statements):
+        if isinstance(each, Kernel):
+            views += (*each.reads, *each.writes)
+        elif not isinstance(each, For):
+            views.append(each.predicate)
+    return views
 
 
 _Kernel = TypeVar("_Kernel", bound=Kernel)
@@ -123,22 +156,35 @@ def with_views(kernel: _Kernel, change: Callable[[View], View]) -> _Kernel:
 
 def describe(statement: Statement) -> str:
     """One line. In a fused kernel, "!" marks the values that are stored."""
-    if isinstance(statement, Repeat):
-        loop, split = statement.loop, statement.split
-        parts = f", {split.rows} rows in {split.parts} parts" if split else ""
-        return f"for {loop.name} in {'reversed ' * loop.reverse}{loop.steps}{parts}"
-    if isinstance(statement, Fused):
-        ops = " ".join(x.op + "!" * bool(x.result) for x in statement.instructions)
-        return f"fused {list(statement.shape)}: {ops}"
-    return f"{statement.op} {list(statement.reads[0].shape)} -> {list(statement.result.shape)}"
+    match statement:
+        case For(loop, _, split):
+            parts = f", {split.rows} rows in {split.parts} parts" if split else ""
+            return f"for {loop.name} in {'reversed ' * loop.reverse}{loop.steps}{parts}"
+        case Repeat(While(name, _, max_steps)):
+            return f"while {name}" + f" < {max_steps}" * (max_steps is not None)
+        case Fused(shape, instructions):
+            ops = " ".join(_name(x.op) + "!" * bool(x.result) for x in instructions)
+            return f"fused {list(shape)}: {ops}"
+        case Routine(op, reads, result):
+            return f"{op.name} {list(reads[0].shape)} -> {list(result.shape)}"
+    return "if"
+
+
+def _name(op: p.Primitive) -> str:
+    return op.reduction.value if isinstance(op, p.Reduce) else op.name
 
 
 def format_schedule(schedule: Schedule) -> str:
+    def indented(statements: Sequence[Statement]) -> list[str]:
+        return [f"    {line}" for line in lines(statements)]
+
     def lines(statements: Sequence[Statement]) -> Iterator[str]:
         for each in statements:
             yield describe(each)
-            if isinstance(each, Repeat):
-                yield from (f"    {line}" for line in lines(each.body))
+            if isinstance(each, If):
+                yield from (*indented(each.if_true), "else", *indented(each.if_false))
+            elif not isinstance(each, Kernel):
+                yield from indented(each.body)
 
     repacks = [
         f"if inputs {repack.inputs} changed: {'; '.join(lines(repack.body))}"

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.compiler.schedule.kernels import Repeat, Schedule
-from netrt.compiler.schedule.lowering import parity
+from netrt.compiler.schedule.carries import parity
+from netrt.compiler.schedule.kernels import Schedule, loops_in
 from netrt.compiler.schedule.memory import FIXED_BLOCKS, MemoryPlan
 from netrt.compiler.schedule.views import View
-from netrt.ir.dims import Dim, Dims, Polynomial, evaluate
-from netrt.ir.graph import DType
-from netrt.ir.tracing.trace import Signature
+from netrt.ir.dims import Dim, Dims, FloorDiv, Minimum, Polynomial, evaluate
+from netrt.ir.primitives import DType
+from netrt.ir.program import Program
+from netrt.ir.regions import Scan
 
 STALE_BITS = 63  # one for each packed weight; those beyond share the last
 
@@ -37,7 +38,7 @@ class Binding(NamedTuple):
 
 class Layout(NamedTuple):
     symbols: list[str]
-    parities: dict[str, Dim]  # each loop's symbol, and the steps whose parity it ends with
+    parities: dict[str, Dim]  # each scan's symbol, and the steps whose parity it ends with
     stale_bits: list[int]  # for each input, the packed weights that are made of it
     scratch_bytes: Dim
     packed_bytes: int
@@ -47,8 +48,9 @@ class Layout(NamedTuple):
     outputs: list[int]  # each output's index among the inputs and then the views
 
     @classmethod
-    def of(cls, schedule: Schedule, plan: MemoryPlan, inputs: Signature) -> "Layout":
-        stale_bits = [0] * len(inputs.shapes)
+    def of(cls, schedule: Schedule, plan: MemoryPlan, program: Program) -> "Layout":
+        shapes = [x.shape for x in program.inputs.values()]
+        stale_bits = [0] * len(shapes)
         for number, repack in enumerate(schedule.repacks):
             for index in repack.inputs:
                 stale_bits[index] |= 1 << min(number, STALE_BITS - 1)
@@ -56,14 +58,14 @@ class Layout(NamedTuple):
         indices: dict[View, int] = {}
         for view in dict.fromkeys(schedule.outputs[:-1]):
             buffer = view.buffer
-            if buffer.kind == "input" and view == View.whole(buffer, inputs.shapes[buffer.source]):
+            if buffer.kind == "input" and view == View.whole(buffer, shapes[buffer.source]):
                 indices[view] = buffer.source
                 continue
-            indices[view] = len(inputs.shapes) + len(views)
+            indices[view] = len(shapes) + len(views)
             views.append(located(view, plan))
         return cls(
-            symbols=list(inputs.examples),
-            parities={parity(x.loop): x.loop.steps for x in schedule.body if isinstance(x, Repeat)},
+            symbols=program.symbols,
+            parities={parity(x): x.steps for x in loops_in(schedule.body) if isinstance(x, Scan)},
             stale_bits=stale_bits,
             scratch_bytes=plan.scratch_bytes,
             packed_bytes=evaluate(plan.packed_bytes, {}),
@@ -117,13 +119,18 @@ def from_bytes(data: bytes) -> Any:
     return json.loads(data, object_hook=_from_json)
 
 
-def _to_json(value: bytes | Polynomial) -> dict[str, Any]:
-    if isinstance(value, Polynomial):
-        return {"terms": value.terms}
-    return {"base64": base64.b64encode(value).decode()}
+def _to_json(value: bytes | Polynomial | FloorDiv | Minimum) -> dict[str, Any]:
+    return {"base64": base64.b64encode(value).decode()} if isinstance(value, bytes) else vars(value)
 
 
 def _from_json(value: dict[str, Any]) -> object:
-    if "terms" in value:
-        return Polynomial(tuple((tuple(symbols), factor) for symbols, factor in value["terms"]))
-    return base64.b64decode(value["base64"]) if "base64" in value else value
+    match value:
+        case {"terms": terms}:
+            return Polynomial(tuple((tuple(atoms), factor) for atoms, factor in terms))
+        case {"dividend": dividend, "divisor": divisor}:
+            return FloorDiv(dividend, divisor)
+        case {"left": left, "right": right}:
+            return Minimum(left, right)
+        case {"base64": text}:
+            return base64.b64decode(text)
+    return value

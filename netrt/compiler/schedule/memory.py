@@ -1,20 +1,11 @@
-"""Where each buffer lies. A call receives a tuple of arrays, the blocks, which hold them all."""
+"""Where each buffer lies. A call receives the addresses of the blocks, which hold them all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import (
-    Dim,
-    Polynomial,
-    divide,
-    product,
-    surely_at_least,
-    symbol,
-    terms_of,
-    total,
-)
+from netrt.ir.dims import Dim, Minimum, Polynomial, atoms_of, divide, from_terms, surely_at_least
 
 ALIGNMENT = 64
 FIXED_BLOCKS = 3  # between the inputs and the constants
@@ -122,10 +113,9 @@ def _share(
 def _bytes(buffer: Buffer, grain: int) -> Dim:
     """The buffer's size, rounded up to whole cache lines where that wastes little."""
     size = buffer.size * buffer.dtype.itemsize
-    if not isinstance(size, Polynomial):
-        return -(-size // ALIGNMENT) * ALIGNMENT
+    # A minimum may be negative, and then a larger factor would not give a larger size.
+    if not isinstance(size, Polynomial) or any(isinstance(x, Minimum) for x in atoms_of(size)):
+        return (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
     # Rounding small factors up to a whole line would multiply the size.
     unit = ALIGNMENT if min(abs(factor) for _, factor in size.terms) >= 8 * ALIGNMENT else grain
-    return total(
-        -(-factor // unit) * unit * product(map(symbol, names)) for names, factor in terms_of(size)
-    )
+    return from_terms((atoms, -(-factor // unit) * unit) for atoms, factor in size.terms)

@@ -8,10 +8,12 @@ its own.
 from dataclasses import replace
 from typing import NamedTuple
 
-from netrt.compiler.schedule.kernels import Fused, Kernel, with_views
+from netrt.compiler.primitives import Gemm
+from netrt.compiler.schedule.kernels import Fused, Kernel, Routine, with_views
 from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir import dims
 from netrt.ir.dims import Dim, Dims, divide, surely_at_least
+from netrt.ir.primitives import Take
 
 
 class Cut(NamedTuple):
@@ -84,10 +86,14 @@ def _cut(view: View, stride: Dim, count: Dim) -> Cut | None:
 def _can_cut(kernel: Kernel, cut: Cut, written: set[Buffer]) -> bool:
     if isinstance(kernel, Fused):
         return True
-    if kernel.op not in ("product", "take") or cut.outer != 1 or cut.axis != 0:
+    if not isinstance(kernel.op, Gemm | Take) or cut.outer != 1 or cut.axis != 0:
         return False
-    whole = kernel.reads[1 if kernel.op == "product" else 0]
-    return len(kernel.result.shape) == 2 and whole.buffer not in written
+    return len(kernel.result.shape) == 2 and _whole(kernel).buffer not in written
+
+
+def _whole(kernel: Routine) -> View:
+    """The operand that every row reads all of."""
+    return kernel.reads[1 if isinstance(kernel.op, Gemm) else 0]
 
 
 def _stays_in_row(view: View, cut: Cut, stride: Dim, count: Dim) -> bool:
@@ -121,5 +127,5 @@ def narrowed(kernel: Kernel, cut: Cut, rows: Dim, first: Dim, height: Dim) -> Ke
     if isinstance(kernel, Fused):
         shape = spliced(kernel.shape, (cut.outer, height * cut.inner))
         return with_views(replace(kernel, shape=shape), own_rows)
-    whole = kernel.reads[1 if kernel.op == "product" else 0]
+    whole = _whole(kernel)
     return with_views(kernel, lambda view: view if view is whole else own_rows(view))

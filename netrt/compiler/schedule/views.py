@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from netrt.ir.dims import Dim, Dims, divide, product, total
-from netrt.ir.graph import DType
+from netrt.ir.primitives import DType
 
 
 @dataclass(eq=False)
@@ -41,6 +41,10 @@ class View:
     def whole(cls, buffer: Buffer, shape: Dims) -> View:
         strides = tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(buffer, 0, shape, strides)
+
+    @classmethod
+    def new(cls, shape: Dims, dtype: DType) -> View:
+        return cls.whole(Buffer("temporary", product(shape), dtype), shape)
 
     @property
     def dtype(self) -> DType:
