@@ -192,7 +192,7 @@ class Variant:
             start, results = time.perf_counter(), instance.run(binding, inputs)
             profiling.record("region", self.name, start)
             return results
-        kernels = cast("Executable", self._executable).program.kernels
+        kernels = cast("Executable", self._executable).kernels
         clocks = np.zeros(1 + len(kernels), np.int64)
         start = time.perf_counter()
         results = instance.run(binding, inputs, clocks)

@@ -16,8 +16,8 @@ from netrt.compiler.cpu.target import Target
 from netrt.compiler.schedule.kernels import Kernel, Routine
 from netrt.compiler.schedule.memory import MemoryPlan
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import Dim, Polynomial, symbols_of, terms_of
-from netrt.ir.graph import DType
+from netrt.ir.dims import Atom, Dim, FloorDiv, Minimum, Polynomial, symbols_of, terms_of
+from netrt.ir.primitives import DType
 
 # How many units of work a kernel has: the product of `ceil(dim / size)` over these pairs.
 Units: TypeAlias = list[tuple[Dim, int]]
@@ -177,9 +177,19 @@ def _in_memory(type_: Type) -> Type:
 
 
 def _polynomial(function: Function, dim: Dim, symbols: dict[str, Value]) -> Value:
+    def value(atom: Atom) -> Value:
+        match atom:
+            case FloorDiv(dividend, divisor):
+                x = _polynomial(function, dividend, symbols)
+                return (x < 0).select(x - (divisor - 1), x) / divisor
+            case Minimum(left, right):
+                a, b = (_polynomial(function, side, symbols) for side in (left, right))
+                return a.at_most(b)
+        return symbols[atom]
+
     terms = []
-    for names, factor in terms_of(dim):
+    for atoms, factor in terms_of(dim):
         terms.append(function.constant(I64, factor))
-        for name in names:
-            terms[-1] = terms[-1] * symbols[name]
+        for atom in atoms:
+            terms[-1] = terms[-1] * value(atom)
     return sum(terms[1:], terms[0])

@@ -7,13 +7,15 @@ import numpy as np
 
 from netrt.compiler.cpu import vector_math
 from netrt.compiler.cpu.assembly import Value
-from netrt.ir.graph import DType
+from netrt.compiler.primitives import Copy
+from netrt.ir import primitives as p
+from netrt.ir.primitives import DType
 
 
-def compute(op: str, dtype: DType, *operands: Value) -> Value:
-    if op == "cast":
+def compute(op: p.Primitive, dtype: DType, *operands: Value) -> Value:
+    if isinstance(op, p.Cast):
         return cast(operands[0], dtype)
-    if operands[-1].type.dtype == np.float16 and op not in ("where", "copy"):
+    if operands[-1].type.dtype == np.float16 and op not in (p.where, Copy()):
         # As NumPy does: compute in float32 and round the result.
         widened = [cast(x, np.dtype(np.float32)) for x in operands]
         return cast(_OPERATIONS[op](*widened), dtype)
@@ -75,39 +77,50 @@ def _absolute(x: Value) -> Value:
     return x.intrinsic("fabs") if x.is_float else (x < 0).select(-x, x)
 
 
+def _shift_left(x: Value, bits: Value) -> Value:
+    return _is_within(bits).select(x << bits, 0)
+
+
 def _shift_right(x: Value, bits: Value) -> Value:
-    most = 8 * x.type.dtype.itemsize - 1
-    shifted = x >> bits.at_most(most).at_least(0)
-    return shifted if x.type.dtype.kind == "i" else (bits > most).select(x.like(0), shifted)
+    beyond = x >> (8 * x.type.dtype.itemsize - 1) if x.type.dtype.kind == "i" else 0
+    return _is_within(bits).select(x >> bits, beyond)
 
 
-_OPERATIONS: dict[str, Callable[..., Value]] = {
-    "copy": lambda x: x,
-    "neg": operator.neg,
-    "not": operator.invert,
-    "abs": _absolute,
-    "floor": lambda x: x.intrinsic("floor"),
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-    "exp": vector_math.exp,
-    "log": vector_math.log,
-    "tanh": vector_math.tanh,
-    "sigmoid": vector_math.sigmoid,
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "floordiv": lambda a, b: _floor_divide(a, b)[0],
-    "mod": lambda a, b: _floor_divide(a, b)[1],
-    "pow": lambda a, b: a.intrinsic("pow", b),
-    "maximum": _extreme(operator.gt),
-    "minimum": _extreme(operator.lt),
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "shift_right": _shift_right,
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": Value.equals,
-    "ne": Value.differs,
-    "where": Value.select,
+def _is_within(bits: Value) -> Value:
+    """Any other count shifts every bit out."""
+    return (bits >= 0) & (bits < 8 * bits.type.dtype.itemsize)
+
+
+_OPERATIONS: dict[p.Primitive, Callable[..., Value]] = {
+    Copy(): lambda x: x,
+    p.neg: operator.neg,
+    p.not_: operator.invert,
+    p.abs_: _absolute,
+    p.floor: lambda x: x.intrinsic("floor"),
+    p.round_: lambda x: x.intrinsic("rint"),
+    p.sqrt: lambda x: x.intrinsic("sqrt"),
+    p.exp: vector_math.exp,
+    p.log: vector_math.log,
+    p.tanh: vector_math.tanh,
+    p.sigmoid: vector_math.sigmoid,
+    p.add: operator.add,
+    p.sub: operator.sub,
+    p.mul: operator.mul,
+    p.div: operator.truediv,
+    p.floordiv: lambda a, b: _floor_divide(a, b)[0],
+    p.mod: lambda a, b: _floor_divide(a, b)[1],
+    p.fmod: lambda a, b: a.binary("frem", b),
+    p.power: lambda a, b: a.intrinsic("pow", b),
+    p.maximum: _extreme(operator.gt),
+    p.minimum: _extreme(operator.lt),
+    p.and_: operator.and_,
+    p.or_: operator.or_,
+    p.xor: operator.xor,
+    p.shift_left: _shift_left,
+    p.shift_right: _shift_right,
+    p.lt: operator.lt,
+    p.le: operator.le,
+    p.eq: Value.equals,
+    p.ne: Value.differs,
+    p.where: Value.select,
 }

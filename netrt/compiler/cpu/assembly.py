@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netrt.ir.graph import DType
+from netrt.ir.primitives import DType
 
 
 class Type(NamedTuple):

@@ -3,20 +3,15 @@
 import math
 
 from netrt.compiler.cpu.target import Target
+from netrt.compiler.primitives import Gemm
 from netrt.compiler.schedule.kernels import Fused, Kernel
 from netrt.ir.dims import Dim, Polynomial, product
+from netrt.ir.primitives import Elementwise, Take
 
 TICKS_PER_CYCLE = 256  # costs are polynomials of integers, so they count fractions of a cycle
 WORTH_SHARING_CYCLES = 6_000
 MEETING_CYCLES = 2_500  # for threads to start a kernel, finish it and see each other's results
 SHARED_CACHE_BYTES_PER_CYCLE = 16
-
-# For one vector. Other operations take about half a cycle, and a load or a store one.
-_CYCLES = {
-    **dict.fromkeys(["exp", "log", "tanh", "sigmoid"], 12),
-    **dict.fromkeys(["div", "sqrt"], 10),
-    **dict.fromkeys(["pow", "floordiv", "mod"], 300),
-}
 
 
 def ticks(kernel: Kernel, target: Target) -> Dim:
@@ -27,13 +22,14 @@ def ticks(kernel: Kernel, target: Target) -> Dim:
 def _cost(kernel: Kernel, target: Target) -> tuple[Dim, float]:
     lanes = target.lanes(kernel.reads[0].dtype)
     if isinstance(kernel, Fused):
-        arithmetic = sum(_CYCLES.get(each.op, 0.5) for each in kernel.instructions)
+        ops = [each.op for each in kernel.instructions]
+        arithmetic = sum(op.cycles if isinstance(op, Elementwise) else 0.5 for op in ops)
         views = sum(view.buffer.in_memory for view in {*kernel.reads, *kernel.writes})
         return product(kernel.shape), (arithmetic + views) / lanes
-    if kernel.op == "product":
+    if isinstance(kernel.op, Gemm):
         *batch, rows, depth = kernel.reads[0].shape
         # Fewer rows than these wait for the panel, and are no quicker.
         rows = rows if isinstance(rows, Polynomial) else max(rows, 4)
         return product([*batch, rows, depth, kernel.result.shape[-1]]), 0.5 / lanes
-    moved = kernel.result if kernel.op == "take" else kernel.reads[-1]
+    moved = kernel.result if isinstance(kernel.op, Take) else kernel.reads[-1]
     return product(moved.shape), 4 / lanes if moved.strides[-1] == 1 else 1.5

@@ -6,12 +6,12 @@ from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
 from netrt.compiler.cpu.arithmetic import cast, compute
 from netrt.compiler.cpu.assembly import Type, Value, Variable
 from netrt.compiler.cpu.target import Target
+from netrt.compiler.primitives import Accumulate
 from netrt.compiler.schedule.axes import Axis, merged_axes
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
+from netrt.ir import primitives as p
 from netrt.ir.dims import Dim, Polynomial, product, surely_at_least
-from netrt.ir.graph import REDUCTIONS
-from netrt.ir.simplify import reduction_start
 
 # Over more terms than these, a running float32 sum drifts away from NumPy's pairwise one.
 _LONG_SUM = 1 << 14
@@ -68,11 +68,11 @@ class _Nest:
                 if isinstance(source, View) and source not in values:
                     values[source] = self._load(source)
             operands = [values[source] for source in sources]
-            if op in REDUCTIONS:
+            if isinstance(op, p.Reduce):
                 self._reduce(self._partial[number], op, operands[0])
                 continue
-            if op == "accumulate" and result:
-                op, operands = "add", [self._load(result), *operands]
+            if isinstance(op, Accumulate) and result:
+                op, operands = p.add, [self._load(result), *operands]
             values[number] = compute(op, dtype, *operands)
             if result:
                 self._store(result, values[number])
@@ -81,29 +81,31 @@ class _Nest:
         terms = product(axis.dim for axis in self.axes if axis.reduced)
         long = self.vector_axis.reduced and not surely_at_least(_LONG_SUM, terms)
         for number, (op, dtype, _, _) in enumerate(self._instructions):
-            if op in REDUCTIONS:
-                if long and op == "sum" and dtype == np.float32:
+            if isinstance(op, p.Reduce):
+                if long and op.reduction is p.Reduction.SUM and dtype == np.float32:
                     dtype = np.dtype(np.float64)
-                start = reduction_start(op, dtype)
+                start = op.reduction.identity(dtype)
                 first = self._writer.function.constant(Type(dtype, self.lanes), start)
                 self._partial[number] = Variable(first)
 
-    def _reduce(self, partial: Variable, op: str, value: Value) -> None:
+    def _reduce(self, partial: Variable, op: p.Reduce, value: Value) -> None:
         before = partial.get()
-        after = compute(REDUCTIONS[op], before.type.dtype, before, cast(value, before.type.dtype))
+        after = compute(
+            op.reduction.step, before.type.dtype, before, cast(value, before.type.dtype)
+        )
         partial.set(self._chunk.mask.select(after, before) if self._chunk.mask else after)
 
     def _finish_reductions(self) -> None:
         for number, partial in self._partial.items():
             op, dtype, _, result = self._instructions[number]
-            assert result is not None
+            assert result is not None and isinstance(op, p.Reduce)
             value = partial.get()
             if not self.vector_axis.reduced:
                 self._store(result, value)
                 continue
             while (lanes := value.type.lanes or 1) > 1:
                 halves = value.shuffle(range(lanes // 2)), value.shuffle(range(lanes // 2, lanes))
-                value = compute(REDUCTIONS[op], value.type.dtype, *halves)
+                value = compute(op.reduction.step, value.type.dtype, *halves)
             total = cast(value.lane(0), dtype)
             self._writer.store_one(result.buffer, self._position(result), total)
 

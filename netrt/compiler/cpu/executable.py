@@ -1,40 +1,37 @@
 """A program that is loaded, and the little that Python does around each call of it."""
 
-import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from netrt.compiler.cpu.calling import Caller, Entry
+from netrt.compiler.cpu.code import ENTRY, MachineCode
 from netrt.compiler.cpu.native import Library
 from netrt.compiler.cpu.packings import Packing, Packings, aligned
-from netrt.compiler.cpu.pool import pool_address, pool_functions
-from netrt.compiler.cpu.program import ENTRY, Program
+from netrt.compiler.cpu.pool import pool_functions
 from netrt.compiler.schedule.layout import Binding, picker
+from netrt.compiler.schedule.memory import FIXED_BLOCKS
 from netrt.devices.memory import check_allocation, check_shape
 
 _Array = NDArray[Any]
-_Memory = tuple[list[_Array], tuple[_Array, ...], list[_Array]]  # inputs, all blocks, outputs
-# With PYFUNCTYPE the call starts with the GIL, and an exception that it leaves set is raised.
-_Entry = ctypes.PYFUNCTYPE(
-    ctypes.c_int32, ctypes.py_object, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p
-)
+_Memory = tuple[list[_Array], Caller, list[_Array], object]  # inputs, outputs, and all the blocks
 _SMALL_CALL_BYTES = 1 << 17
 
 
 class Executable:
     """Any number of `Instance`s share it, and its packed weights where theirs are the same."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._library = Library(program.code, [ENTRY], pool_functions())
-        self._pick_outputs = picker(program.layout.outputs)
-        self.entry = _Entry(self._library.address(ENTRY))
-        self.packings = Packings(program.layout)
+    def __init__(self, code: MachineCode) -> None:
+        self.kernels, self.layout = code.kernels, code.layout
+        self._library = Library(code.object_file, [ENTRY], pool_functions())
+        self._pick_outputs = picker(code.layout.outputs)
+        self._entry = Entry(self._library.address(ENTRY))
+        self.packings = Packings(code.layout)
 
     def bind(self, symbols: Mapping[str, int]) -> Binding:
-        binding = self.program.layout.bind(symbols)
+        binding = self.layout.bind(symbols)
         size = binding.scratch_bytes + sum(binding.output_bytes) + self.packings.bytes_to_come()
         check_allocation([size], np.uint8)
         # A view that repeats elements takes its size when fetched.
@@ -44,6 +41,11 @@ class Executable:
 
     def instance(self) -> "Instance":
         return Instance(self)
+
+    def caller(self) -> Caller:
+        layout = self.layout
+        blocks = layout.stale_bits, layout.constants, layout.output_bytes
+        return Caller(self._entry, FIXED_BLOCKS + sum(map(len, blocks)))
 
     def outputs(
         self, binding: Binding, inputs: Sequence[_Array], blocks: Sequence[_Array]
@@ -63,7 +65,7 @@ class Executable:
         """For small calls like the last, whose inputs differ only at the places `changing`."""
         size = binding.scratch_bytes + sum(binding.output_bytes)
         size += sum(inputs[index].nbytes for index in changing)
-        if size > _SMALL_CALL_BYTES or any(self.program.layout.stale_bits[i] for i in changing):
+        if size > _SMALL_CALL_BYTES or any(self.layout.stale_bits[i] for i in changing):
             return None
         if (packing := self.packings.share(inputs)) is None:
             return None
@@ -75,16 +77,18 @@ class Executable:
             scratch, *results = map(aligned, (binding.scratch_bytes, *binding.output_bytes))
             blocks = (*given, binding.symbols, scratch, *packing.blocks, *results)
             outputs = self.outputs(binding, given, blocks)
-            return list(slots.values()), blocks, [outputs[index] for index in wanted]
+            caller = self.caller()
+            caller.point_at(blocks)
+            return list(slots.values()), caller, [outputs[index] for index in wanted], blocks
 
-        return Shortcut(self, new_memory)
+        return Shortcut(new_memory)
 
 
 class Instance:
     """What one caller at a time keeps between calls: scratch memory and packed weights."""
 
     def __init__(self, executable: Executable) -> None:
-        self._executable = executable
+        self._executable, self._caller = executable, executable.caller()
         self._scratch = aligned(0)
         self._packing: Packing | None = None
 
@@ -105,15 +109,14 @@ class Instance:
             self._scratch = aligned(0)  # first, so that the old and the new are never both held
             self._scratch = aligned(scratch_bytes)
         blocks = (
-            *map(np.ascontiguousarray, inputs),
+            *[x if x.flags.c_contiguous else x.copy() for x in inputs],
             symbols,
             self._scratch,
             *packing.blocks,
             *map(aligned, output_bytes),
         )
-        failed = executable.entry(
-            blocks, stale, pool_address(), None if clocks is None else clocks.ctypes.data
-        )
+        self._caller.point_at(blocks)
+        failed = self._caller.call(stale, None if clocks is None else clocks.ctypes.data)
         if stale:  # not reached if the call is interrupted
             self._packing = executable.packings.complete(packing, inputs)
         return None if failed else executable.outputs(binding, inputs, blocks)
@@ -122,19 +125,18 @@ class Instance:
 class Shortcut:
     """Calls so small that copying into and out of fixed memory is quicker than describing new."""
 
-    def __init__(self, executable: Executable, new_memory: Callable[[], _Memory]) -> None:
-        self._executable, self._new_memory = executable, new_memory
+    def __init__(self, new_memory: Callable[[], _Memory]) -> None:
+        self._new_memory = new_memory
         self._idle: list[_Memory] = []
 
     def run(self, values: Sequence[_Array]) -> list[_Array] | None:
         """From the changing inputs to new outputs, or None if a check failed."""
         try:
-            slots, blocks, outputs = memory = self._idle.pop()
+            slots, caller, outputs, _ = memory = self._idle.pop()
         except IndexError:
-            slots, blocks, outputs = memory = self._new_memory()
+            slots, caller, outputs, _ = memory = self._new_memory()
         for slot, value in zip(slots, values):  # noqa: B905 (a keyword slows zip down)
             slot[...] = value
-        failed = self._executable.entry(blocks, 0, pool_address(), None)
-        results = None if failed else [*map(np.ndarray.copy, outputs)]
+        results = None if caller.call() else [*map(np.ndarray.copy, outputs)]
         self._idle.append(memory)
         return results

@@ -1,6 +1,5 @@
 """From LLVM's text to machine code in this process."""
 
-import ctypes
 import functools
 import itertools
 import os
@@ -13,15 +12,6 @@ import llvmlite.binding as llvm
 from netrt.compiler.cpu import float16
 from netrt.compiler.cpu.target import Target
 
-# The functions of Python's C API that generated code calls.
-_PYTHON = (
-    "PyErr_CheckSignals",
-    "PyEval_RestoreThread",
-    "PyEval_SaveThread",
-    "PyThread_acquire_lock",
-    "PyThread_release_lock",
-    "PyTuple_GetItem",
-)
 _LIBRARY_NUMBERS = itertools.count()
 _LLVM_LOCK = threading.Lock()
 if hasattr(os, "register_at_fork"):  # or a child could find it held by a thread that is gone
@@ -56,10 +46,7 @@ class Library:
 
     def __init__(self, code: bytes, exports: list[str], imports: Mapping[str, int]) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        python = {
-            name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON
-        }
-        for name, address in {**python, **imports}.items():
+        for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)

@@ -33,9 +33,11 @@ def pool_address() -> int:
     address: int = memory + -memory % line
     words = ctypes.cast(address, ctypes.POINTER(ctypes.c_uint64))
     words[threads.THREAD_COUNT] = count
+    # Python's locks and threads, since they exist wherever Python does.
+    for word, name in (threads.WAIT, "acquire"), (threads.WAKE, "release"):
+        words[word] = ctypes.cast(ctypes.pythonapi[f"PyThread_{name}_lock"], _POINTER).value
     serve = pool_functions()[threads.SERVE[1:]]
     for number in range(1, count):
-        # Python's locks and threads, since they exist wherever Python does.
         lock = _c_function("PyThread_allocate_lock", _POINTER)()
         _c_function("PyThread_acquire_lock", ctypes.c_int, _POINTER, ctypes.c_int)(lock, 1)
         seat = threads.FIRST_SEAT + number * threads.LINE

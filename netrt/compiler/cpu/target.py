@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 
 from netrt.devices.cores import thread_count
 from netrt.errors import Error
-from netrt.ir.graph import DType
+from netrt.ir.primitives import DType
 
 # The values of NETRT_MAX_ISA: LLVM's processor for each, and the features that it allows.
 _SSE2 = "64bit cmov cx8 fxsr mmx sse sse2"

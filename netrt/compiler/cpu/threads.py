@@ -28,14 +28,20 @@ ENTER, LEAVE, DISPATCH, SERVE, COPY = (f"@{name}" for name in EXPORTS)
 
 # The pool is an array of 64-bit words. Words that different threads write are a line apart.
 LINE = 16
-THREAD_COUNT = 0
+# Its maker gives it the functions `wait(lock, 1)` and `wake(lock)`, and a held lock for each seat.
+THREAD_COUNT, WAIT, WAKE = range(3)
 _OWNED = LINE
 FIRST_SEAT = 2 * LINE
 # Each thread has a seat, with all that it needs for a job in one cache line. Its run of pieces is
 # `next + (end << 32)`.
-_RUN, _UNFINISHED, _KERNEL, _FRAME, _UNITS, _PIECES, _ASLEEP, SEAT_LOCK, SEAT_POOL, SEAT_NUMBER = (
-    range(10)
-)
+_RUN, _UNFINISHED, _KERNEL, _FRAME, _FIRST_UNIT, _UNITS, _PIECES, _ASLEEP = range(8)
+SEAT_LOCK, SEAT_POOL, SEAT_NUMBER = range(8, 11)
+
+# A call has a context: its pool and its function `proceed`, either of which may be null, the
+# cycles since it last asked that, and whether it was told to stop.
+_POOL, _PROCEED, _UNASKED, _STOPPED = _CONTEXT = range(4)
+CYCLES_BETWEEN_QUESTIONS = 50_000_000
+LEAST_CYCLES = 100  # that a kernel is taken to cost
 
 _PIECE_CYCLES = 100_000
 _MOST_PIECES_PER_THREAD = 32
@@ -74,6 +80,17 @@ def _now(function: Function, target: Target) -> Value:
         timer = 'metadata !{!"cntvct_el0"}'
         return function.write(I64, f"call i64 @llvm.read_volatile_register.i64({timer})")
     return function.call(I64, "@llvm.readcyclecounter")
+
+
+def new_context(pool: Value, proceed: Value) -> Value:
+    context, zero = pool.function.allocate(I64, len(_CONTEXT)), pool.function.constant(I64, 0)
+    for word, value in zip(_CONTEXT, (pool, proceed, zero, zero), strict=True):
+        _word(context, word).store(value)
+    return context
+
+
+def is_stopped(context: Value) -> Value:
+    return _word(context, _STOPPED).load(I64) > 0
 
 
 def emit_pool(target: Target) -> str:
@@ -117,18 +134,18 @@ def _emit_work(module: Module) -> str:
         with function.when(function.write(BOOL, f"extractvalue {{i64, i1}} {attempt.name}, 1")):
             # Only now is the job read: it cannot end, or be replaced, before this piece is done.
             piece = run & 0xFFFFFFFF
-            units, pieces = (_word(seat, word).load(I64) for word in (_UNITS, _PIECES))
+            job = _FIRST_UNIT, _UNITS, _PIECES
+            first, units, pieces = (_word(seat, word).load(I64) for word in job)
             kernel, frame = (_word(seat, word).load(POINTER) for word in (_KERNEL, _FRAME))
-            function.call_void(
-                kernel.name, frame, piece * units / pieces, (piece + 1) * units / pieces
-            )
+            begin, end = (first + n * units / pieces for n in (piece, piece + 1))
+            function.call_void(kernel.name, frame, begin, end)
             _atomic("sub", _word(seat, _UNFINISHED), 1)
     return module.define(function)
 
 
 def _emit_parallel(module: Module, work: str, target: Target) -> str:
-    function = Function(module, [POINTER, POINTER, POINTER, I64, I64])
-    pool, kernel, frame, units, cycles = function.parameters
+    function = Function(module, [POINTER, POINTER, POINTER, I64, I64, I64])
+    pool, kernel, frame, first_unit, units, cycles = function.parameters
     threads = _word(pool, THREAD_COUNT).load(I64).at_most(cycles / (WORTH_SHARING_CYCLES // 2))
     each = (cycles / threads / _PIECE_CYCLES).at_least(1).at_most(_MOST_PIECES_PER_THREAD)
     pieces = (each * threads).at_most(units)
@@ -136,13 +153,20 @@ def _emit_parallel(module: Module, work: str, target: Target) -> str:
     with function.count(0, threads) as number:
         seat = _seat(pool, number)
         first, end = number * pieces / threads, (number + 1) * pieces / threads
-        job = {_KERNEL: kernel, _FRAME: frame, _UNITS: units, _PIECES: pieces}
+        job = {
+            _KERNEL: kernel,
+            _FRAME: frame,
+            _FIRST_UNIT: first_unit,
+            _UNITS: units,
+            _PIECES: pieces,
+        }
         for word, value in (job | {_UNFINISHED: end - first}).items():
             _word(seat, word).store(value)
         function.do(f"store atomic {first + (end << 32)}, {_word(seat, _RUN)} release, align 8")
         asleep = _word(seat, _ASLEEP)
         with function.when(_read(asleep) > 0), function.when(_atomic("xchg", asleep, 0) > 0):
-            function.call_void("@PyThread_release_lock", _word(seat, SEAT_LOCK).load(POINTER))
+            wake, lock = _word(pool, WAKE).load(POINTER), _word(seat, SEAT_LOCK).load(POINTER)
+            function.call_void(wake.name, lock)
     function.call_void(work, pool, units.like(0))
     with function.count(0, threads) as number, function.forever() as finished:
         function.jump_if(_read(_word(_seat(pool, number), _UNFINISHED)).equals(0), finished)
@@ -151,16 +175,44 @@ def _emit_parallel(module: Module, work: str, target: Target) -> str:
 
 
 def _emit_dispatch(module: Module, parallel: str, target: Target) -> None:
-    """Runs all units of a kernel, in the pool if that pays."""
+    """Runs all units of a kernel, in the pool if that pays. A long one goes in stretches."""
     function = Function(module, [POINTER, POINTER, POINTER, I64, I64, POINTER])
-    pool, kernel, frame, units, cycles, clock = function.parameters
-    shared = (cycles > WORTH_SHARING_CYCLES) & (units > 1) & pool.is_set()
-    with timing(clock, target):
+    context, kernel, frame, units, cycles, clock = function.parameters
+    pool = _word(context, _POOL).load(POINTER)
+
+    def run(first: Value, count: Value, cycles: Value) -> None:
+        shared = (cycles > WORTH_SHARING_CYCLES) & (count > 1) & pool.is_set()
         with function.when(shared):
-            function.call_void(parallel, pool, kernel, frame, units, cycles)
+            function.call_void(parallel, pool, kernel, frame, first, count, cycles)
         with function.when(~shared):
-            function.call_void(kernel.name, frame, units.like(0), units)
+            function.call_void(kernel.name, frame, first, first + count)
+        _ask(context, cycles)
+
+    is_long = cycles > 4 * CYCLES_BETWEEN_QUESTIONS
+    with function.when(~is_stopped(context)), timing(clock, target):
+        with function.when(~is_long):
+            run(units.like(0), units, cycles)
+        with function.when(is_long & (units > 0)):
+            threads = Variable(units.like(1))
+            with function.when(pool.is_set()):
+                threads.set(_word(pool, THREAD_COUNT).load(I64))
+            each = (cycles / units).at_least(1)
+            stretch = threads.get() * (each.like(2 * CYCLES_BETWEEN_QUESTIONS) / each).at_least(1)
+            with function.count(0, units, stretch) as first, function.when(~is_stopped(context)):
+                count = stretch.at_most(units - first)
+                run(first, count, count * each)
     module.export(DISPATCH, function)
+
+
+def _ask(context: Value, cycles: Value) -> None:
+    """Count some work, and ask the caller whether to go on if that is due."""
+    function, unasked = context.function, _word(context, _UNASKED)
+    proceed = _word(context, _PROCEED).load(POINTER)
+    unasked.store(total := unasked.load(I64) + cycles + LEAST_CYCLES)
+    with function.when((total > CYCLES_BETWEEN_QUESTIONS) & proceed.is_set()):
+        unasked.store(total.like(0))
+        with function.when(function.call(I32, proceed.name).equals(0)):
+            _word(context, _STOPPED).store(total.like(1))
 
 
 def _emit_serve(module: Module, work: str, target: Target) -> None:
@@ -179,7 +231,9 @@ def _emit_serve(module: Module, work: str, target: Target) -> None:
         with function.when(spins.get() > _SPINS_BEFORE_SLEEP):
             # A job posted just before this is missed, and the caller does it. Nothing hangs.
             _atomic("xchg", asleep, 1)
-            function.call(I32, "@PyThread_acquire_lock", lock, function.constant(I32, 1))
+            function.call(
+                I32, _word(pool, WAIT).load(POINTER).name, lock, function.constant(I32, 1)
+            )
             spins.set(0)
     module.export(SERVE, function)
 
@@ -198,7 +252,8 @@ def _emit_copy(module: Module) -> None:
     _word(frame, 1).store(source)
     owned = function.call(POINTER, ENTER, pool)
     address = Value(function, POINTER, module.define(kernel))
-    function.call_void(DISPATCH, owned, address, frame, size, size / 4, function.null)
+    context = new_context(owned, function.null)
+    function.call_void(DISPATCH, context, address, frame, size, size / 4, function.null)
     function.call_void(LEAVE, owned)
     module.export(COPY, function)
 

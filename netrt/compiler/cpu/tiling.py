@@ -1,20 +1,16 @@
-"""The pass that turns `matmul` into the two primitives of a tiled product.
+"""The pass that turns a `Matmul` into the two operations of a tiled product.
 
-`pack(b)` lays b out as panels `[..., panel, K, width]`, so that a tile reads it in one stream. As a
-node of its own it is outside any loop in which b does not change. `product(a, packed, *addends)`
-multiplies by it.
+`Pack` lays the right factor out in panels, so that a tile reads it in one stream. As a node of its
+own it is outside any loop in which that factor does not change. `Gemm` multiplies by it.
 """
 
 import math
 
 from netrt.compiler.cpu.target import Target
+from netrt.compiler.primitives import Gemm, Pack
 from netrt.ir.dims import Dim, Polynomial
-from netrt.ir.graph import (
-    DType,
-    Graph,
-    Node,
-    rewrite,
-)
+from netrt.ir.graph import Graph, Node, rewrite
+from netrt.ir.primitives import DType, Matmul
 
 _MOST_TILE_ROWS = 12
 _MOST_SYMBOLIC_TILE_ROWS = 6  # there is code for each lower height too
@@ -23,17 +19,11 @@ _TYPICAL_EXTENT = 192  # stands in for a symbolic one when tiles are compared
 
 def tile_matmuls(graph: Graph, target: Target) -> Graph:
     def rule(node: Node) -> Node | None:
-        if node.op != "matmul":
+        if not isinstance(node.op, Matmul):
             return None
         a, b = node.inputs
         width = _panel_width(target, node.dtype, *node.shape[-2:])
-        *batch, rows, columns = b.shape
-        # The last panel is padded. A symbolic count of columns leaves room for any padding.
-        padded = (
-            columns + width if isinstance(columns, Polynomial) else -(-columns // width) * width
-        )
-        packed = Node("pack", [b], (*batch, padded * rows), b.dtype, width)
-        return Node("product", [a, packed], node.shape, node.dtype, width)
+        return Node(Gemm(width, b.shape[-1]), [a, Node(Pack(width), [b])])
 
     return rewrite(graph, rule)
 

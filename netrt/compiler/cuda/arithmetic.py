@@ -4,13 +4,17 @@ import math
 
 import numpy as np
 
-from netrt.ir.graph import COMPARISONS, DType
+from netrt.compiler.primitives import Copy
+from netrt.ir import primitives as p
+from netrt.ir.primitives import DType
 
 _FLOAT32 = np.dtype(np.float32)
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
-_SIGNS = {"div": "/", "and": "&", "or": "|", "xor": "^"}
-_SIGNS |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_OF_THE_LIBRARY = frozenset({"floor", "sqrt", "exp", "log", "tanh", "pow"})
+_SIGNS = {p.div: "/", p.and_: "&", p.or_: "|", p.xor: "^"}
+_COMPARISONS = {p.lt: "<", p.le: "<=", p.eq: "==", p.ne: "!="}
+# CUDA's functions. Every other primitive has one of its own name in prelude.cuh.
+_OF_THE_LIBRARY = {op: op.name for op in (p.floor, p.sqrt, p.exp, p.log, p.tanh, p.power, p.fmod)}
+_OF_THE_LIBRARY[p.round_] = "rint"
 
 
 def register_type(dtype: DType) -> str:
@@ -48,21 +52,24 @@ def literal(value: float, dtype: DType) -> str:
     return _as(dtype, f"__uint_as_float({int(np.float32(value).view(np.uint32)):#x}u)")
 
 
-def compute(op: str, dtype: DType, operand_dtype: DType, *operands: str) -> str:
+def compute(op: p.Primitive, dtype: DType, operand_dtype: DType, *operands: str) -> str:
     """Each operand is a name, or stands as alone as one."""
-    if op == "copy":
+    if isinstance(op, Copy):
         return operands[0]
-    if op == "cast":
+    if isinstance(op, p.Cast):
         return cast(operands[0], operand_dtype, dtype)
-    if op == "where":
+    assert isinstance(op, p.Elementwise)
+    if op is p.where:
         return "({} ? {} : {})".format(*operands)
+    if op in _COMPARISONS:
+        return f"({operands[0]} {_COMPARISONS[op]} {operands[1]})"
     if op in _SIGNS:
         value = f"({operands[0]} {_SIGNS[op]} {operands[1]})"
-        value = value if op in COMPARISONS or dtype.kind == "f" else _as(dtype, value)
+        value = value if dtype.kind == "f" else _as(dtype, value)
     elif op in _OF_THE_LIBRARY:
-        value = f"{op}{'' if dtype.itemsize == 8 else 'f'}({', '.join(operands)})"
+        value = f"{_OF_THE_LIBRARY[op]}{'' if dtype.itemsize == 8 else 'f'}({', '.join(operands)})"
     else:
-        value = f"op::{'invert' if op == 'not' else op}({', '.join(operands)})"
+        value = f"op::{'invert' if op is p.not_ else op.name}({', '.join(operands)})"
     # As NumPy does: compute in float32 and round the result.
     return cast(value, _FLOAT32, dtype) if dtype == np.float16 else value
 

@@ -6,12 +6,13 @@ from netrt.compiler.cuda.launch import ROW, Launch, Resident
 from netrt.compiler.cuda.spreading import without_ones
 from netrt.compiler.cuda.target import THREADS, Target, pieces, typical
 from netrt.compiler.cuda.tiling import QUAD, tiling
+from netrt.compiler.primitives import Gemm
 from netrt.compiler.schedule.kernels import Fused, Kernel, Routine, with_views
 from netrt.compiler.schedule.rows import Rows, narrowed
 from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir import dims
 from netrt.ir.dims import Dim, divide, symbol
-from netrt.ir.graph import Loop
+from netrt.ir.regions import Scan
 
 _MOST_INTERMEDIATE_BYTES = 24 << 10
 _WEIGHT_REGISTERS = 128  # of each thread's 255
@@ -19,7 +20,7 @@ _ALIGNMENT = 16
 
 
 def in_blocks(
-    kernels: Sequence[Kernel], rows: Rows, outside: set[Buffer], loop: Loop | None, target: Target
+    kernels: Sequence[Kernel], rows: Rows, outside: set[Buffer], loop: Scan | None, target: Target
 ) -> Launch | None:
     """A launch with a block for each row. None if what the blocks cannot share does not fit."""
     stages = [
@@ -78,7 +79,7 @@ def _keep_weights(launch: Launch, target: Target) -> None:
     """Weights that a thread reads in every step are read once: into registers while they last."""
     registers = _WEIGHT_REGISTERS
     for number, stage in enumerate(launch.stages):
-        if not (isinstance(stage, Routine) and stage.op == "product" and stage.panel_width):
+        if not (isinstance(stage, Routine) and isinstance(stage.op, Gemm) and stage.op.width):
             continue
         tiles = tiling(stage, 1)
         if tiles.width < typical(stage.result.shape[-1]):  # a thread has no columns of its own

@@ -6,12 +6,12 @@ from netrt.compiler.cuda.arithmetic import compute, literal, register_type
 from netrt.compiler.cuda.spreading import PART, Spread, spread
 from netrt.compiler.cuda.target import THREADS
 from netrt.compiler.cuda.writer import Writer, index_type
+from netrt.compiler.primitives import Accumulate
 from netrt.compiler.schedule.axes import Axis
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
+from netrt.ir import primitives as p
 from netrt.ir.dims import symbol
-from netrt.ir.graph import REDUCTIONS
-from netrt.ir.simplify import reduction_start
 
 _UNROLLED = 4
 
@@ -20,7 +20,11 @@ def emit_fused(writer: Writer, kernel: Fused) -> None:
     shares = spread(kernel, writer.sharers)
     kept, _, group, spacing = shares
     index, each_tile = index_type(shares.results), THREADS // group
-    reductions = {n: x for n, x in enumerate(kernel.instructions) if x.op in REDUCTIONS}
+    reductions = {
+        number: (op.reduction, dtype, result)
+        for number, (op, dtype, _, result) in enumerate(kernel.instructions)
+        if isinstance(op, p.Reduce) and result
+    }
     exists = f"kept < {writer.dim(shares.results)}"
     with writer.tiles([writer.pieces(shares.results, each_tile)], index):
         own = f"thread % {spacing}" if spacing > 1 else f"thread / {group}"
@@ -31,19 +35,18 @@ def emit_fused(writer: Writer, kernel: Fused) -> None:
                 _body(writer, kernel, kept, at)
             return
         writer.line(f"const int member = thread / {spacing} % {group};")
-        for number, (op, dtype, _, _) in reductions.items():
-            start = literal(reduction_start(op, dtype), dtype)
+        for number, (reduction, dtype, _) in reductions.items():
+            start = literal(reduction.identity(dtype), dtype)
             writer.line(f"{register_type(dtype)} v{number} = {start};")
         with writer.block(f"if ({exists})"):
             _terms(writer, kernel, shares, at)
-        for number, (op, dtype, _, _) in reductions.items():
-            type_, step = register_type(dtype), compute(REDUCTIONS[op], dtype, dtype, "a", "b")
+        for number, (reduction, dtype, _) in reductions.items():
+            type_, step = register_type(dtype), compute(reduction.step, dtype, dtype, "a", "b")
             function = f"[]({type_} a, {type_} b) {{ return {step}; }}"
             writer.line(f"v{number} = combine<{group}, {spacing}>(v{number}, {function});")
         with writer.block(f"if ({exists} && member == 0)"):
-            for number, each in reductions.items():
-                assert each.result is not None
-                writer.store(_along(each.result, kept), at, f"v{number}")
+            for number, (_, _, result) in reductions.items():
+                writer.store(_along(result, kept), at, f"v{number}")
 
 
 def _terms(writer: Writer, kernel: Fused, shares: Spread, at: list[str]) -> None:
@@ -58,7 +61,7 @@ def _terms(writer: Writer, kernel: Fused, shares: Spread, at: list[str]) -> None
 
 def _body(writer: Writer, kernel: Fused, axes: Sequence[Axis], at: Sequence[str]) -> None:
     """All loads come first, so that their waits overlap. None reads what another thread stores."""
-    totals = [x.result for x in kernel.instructions if x.op == "accumulate" and x.result]
+    totals = [x.result for x in kernel.instructions if isinstance(x.op, Accumulate) and x.result]
     names: dict[View | int, str] = {}
     for number, view in enumerate(dict.fromkeys([*kernel.reads, *totals])):
         names[view] = f"x{number}"
@@ -67,11 +70,11 @@ def _body(writer: Writer, kernel: Fused, axes: Sequence[Axis], at: Sequence[str]
     for number, (op, dtype, sources, result) in enumerate(kernel.instructions):
         names[number] = name = f"v{number}"
         operands = [names[source] for source in sources]
-        if op in REDUCTIONS:
-            writer.line(f"{name} = {compute(REDUCTIONS[op], dtype, dtype, name, *operands)};")
+        if isinstance(op, p.Reduce):
+            writer.line(f"{name} = {compute(op.reduction.step, dtype, dtype, name, *operands)};")
             continue
-        if op == "accumulate" and result:
-            op, operands = "add", [names[result], *operands]
+        if isinstance(op, Accumulate) and result:
+            op, operands = p.add, [names[result], *operands]
         last = sources[-1]
         given = last.dtype if isinstance(last, View) else kernel.instructions[last].dtype
         value = compute(op, dtype, given, *operands)

@@ -11,13 +11,11 @@ from netrt.compiler.cuda.target import THREADS, pieces, typical
 from netrt.compiler.cuda.tiling import PANEL, QUAD, tiling
 from netrt.compiler.cuda.writer import Writer, index_type
 from netrt.compiler.schedule.kernels import Routine
-from netrt.compiler.schedule.views import View
 from netrt.ir.dims import Dim, divide, product, symbol
 
 
 def emit_pack(writer: Writer, kernel: Routine) -> None:
-    (matrix,) = kernel.reads
-    panels = _panels(kernel.result, matrix.shape[0])
+    (matrix,), panels = kernel.reads, kernel.result
     size = product(panels.shape)
     index = index_type(size)
     with writer.tiles([writer.pieces(size, THREADS)], index):
@@ -27,12 +25,6 @@ def emit_pack(writer: Writer, kernel: Routine) -> None:
         with writer.block(f"if (at < {size})"):
             element = writer.load(matrix, [k, "column"])
             writer.store(panels, at, f"column < {matrix.shape[1]} ? {element} : 0")
-
-
-def _panels(packed: View, depth: Dim) -> View:
-    panels = packed.reshaped((typical(packed.shape[0]) // typical(depth * PANEL), depth, PANEL))
-    assert panels is not None
-    return panels
 
 
 class _Terms(NamedTuple):
@@ -149,7 +141,7 @@ class Product:
         padded = pieces(typical(columns), QUAD) * QUAD
         j = self._of_the_whole(self._clamped("left", padded, width, QUAD))
         at = [f"({j} / {PANEL})", "k", f"({j} % {PANEL})"]
-        position = writer.position(_panels(b, self._depth), at)
+        position = writer.position(b, at)
         return f"load_quad(&{writer.pointer(b.buffer)}[{position}])"
 
     def _clamped(self, value: str, dim: Dim, tile: int, size: int = 1) -> str:

@@ -1,14 +1,23 @@
 """A program that is loaded on a GPU, and the commands that Python gives in each call of it."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from netrt.compiler.cuda.program import Command, Launches, LibraryProduct, Program, Steps
+from netrt.compiler.cuda.code import (
+    Choice,
+    Command,
+    CudaCode,
+    Launches,
+    LibraryProduct,
+    Steps,
+    Turns,
+)
 from netrt.compiler.cuda.target import THREADS
-from netrt.compiler.schedule.layout import STALE_BITS, Binding, Placed, picker, placed
+from netrt.compiler.schedule.layout import STALE_BITS, Binding, Located, Placed, picker, placed
 from netrt.devices.device import Device, moved
 from netrt.ir.dims import evaluate
 
@@ -25,17 +34,17 @@ _Launch = tuple[int, int]  # a function's number, and its argument `ahead`
 class Executable:
     """It has no state, so any number of `Instance`s share it. NVRTC runs when it is made."""
 
-    def __init__(self, program: Program, cupy: Any, device: Device) -> None:
-        self.program, self.cupy, self.device = program, cupy, device
-        self.pick_outputs = picker(program.layout.outputs)
+    def __init__(self, code: CudaCode, cupy: Any, device: Device) -> None:
+        self.code, self.cupy, self.device = code, cupy, device
+        self.pick_outputs = picker(code.layout.outputs)
         with device.current():
-            module = cupy.RawModule(code=program.source, options=OPTIONS)
-            self.kernels = [module.get_function(each.name) for each in program.functions]
-            for kernel, function in zip(self.kernels, program.functions, strict=True):
+            module = cupy.RawModule(code=code.source, options=OPTIONS)
+            self.kernels = [module.get_function(each.name) for each in code.functions]
+            for kernel, function in zip(self.kernels, code.functions, strict=True):
                 kernel.max_dynamic_shared_size_bytes = function.shared_bytes
 
     def bind(self, symbols: Mapping[str, int]) -> Binding:
-        return self.program.layout.bind(symbols)
+        return self.code.layout.bind(symbols)
 
     def instance(self) -> "Instance":
         return Instance(self)
@@ -45,20 +54,23 @@ class _Call(NamedTuple):
     values: Mapping[str, int]
     array: Callable[[Placed], Any]
 
+    def holds(self, predicate: Located) -> bool:
+        return bool(self.array(placed(predicate, self.values)).get())
+
 
 class Instance:
     """What one caller at a time keeps between calls: the frame, graphs, scratch, packed weights.
 
-    A call queues its work on the current stream, and waits once: for the flag of failed checks.
+    A call queues its work on the current stream, and waits only for predicates and the status.
     """
 
     def __init__(self, executable: Executable) -> None:
         self._executable, self._cupy = executable, executable.cupy
-        self._program = program = executable.program
-        layout, count = program.layout, len(program.layout.stale_bits)
+        self._code = code = executable.code
+        layout, count = code.layout, len(code.layout.stale_bits)
         self._weights = [(index, bits) for index, bits in enumerate(layout.stale_bits) if bits]
         self._packed_from: dict[int, Any] | None = None
-        self._read = [block for block in program.blocks if block < count]
+        self._read = [block for block in code.blocks if block < count]
         self._returned = [index for index in layout.outputs if index < count]
         self._graphs: dict[tuple[_Launch, ...], Any] = {}
         self._frame = self._scratch = None
@@ -80,15 +92,15 @@ class Instance:
                 return None
 
     def _run(self, binding: Binding, inputs: Sequence[Any]) -> Sequence[Any] | None:
-        program, device = self._program, self._executable.device
+        code, device = self._code, self._executable.device
         given = list(inputs)
         for index in (*self._read, *self._returned):
             if type(given[index]) is np.ndarray:
                 given[index] = moved(given[index], device)
         blocks = self._blocks(binding, given)
-        pointers = {block: blocks[block].data for block in program.blocks}
+        pointers = {block: blocks[block].data for block in code.blocks}
         words = [pointer.ptr for pointer in pointers.values()]
-        words += [*binding.symbols.tolist(), *[0] * program.counters]
+        words += [*binding.symbols.tolist(), *[0] * code.counters]
         assert self._frame is not None
         frame = np.array(words, np.int64)  # alive until the wait, as the copy may be asynchronous
         self._frame.set(frame)
@@ -106,24 +118,24 @@ class Instance:
         # If the call is interrupted, nothing counts as packed.
         sources, self._packed_from = self._packed_from, None
         self._replay(self._packing(sources, inputs))
-        self._follow(program.commands, _Call(binding.values, array))
+        self._follow(code.commands, _Call(binding.values, array))
         arrays = [*given, *map(output, binding.views)]
-        failed = array(placed(program.failed, binding.values)).get()
+        failed = array(placed(code.failed, binding.values)).get()
         self._packed_from = {index: inputs[index] for index, _ in self._weights}
         return None if failed else self._executable.pick_outputs(arrays)
 
     def _blocks(self, binding: Binding, inputs: list[Any]) -> list[Any]:
         """The arrays in the order of the memory plan. The symbols are in the frame instead."""
-        cupy, program = self._cupy, self._program
+        cupy, code = self._cupy, self._code
 
         def memory(size: int) -> Any:
             return cupy.empty(max(size, 1), np.uint8)
 
         if self._frame is None:
             arrays = self._executable.device.arrays
-            constants = [np.frombuffer(data, np.uint8) for data in program.layout.constants]
-            self._kept = [memory(program.layout.packed_bytes), *map(arrays.from_host, constants)]
-            words = len(program.blocks) + len(program.layout.symbols) + program.counters
+            constants = [np.frombuffer(data, np.uint8) for data in code.layout.constants]
+            self._kept = [memory(code.layout.packed_bytes), *map(arrays.from_host, constants)]
+            words = len(code.blocks) + len(code.layout.symbols) + code.counters
             self._frame = cupy.empty(words, np.int64)
         needed = binding.scratch_bytes
         if self._scratch is None or not needed <= self._scratch.size <= 4 * needed + (1 << 20):
@@ -143,7 +155,7 @@ class Instance:
                 stale |= bits
         return [
             (function, 0)
-            for number, functions in enumerate(self._program.repacks)
+            for number, functions in enumerate(self._code.repacks)
             if stale >> min(number, STALE_BITS - 1) & 1
             for function in functions
         ]
@@ -155,8 +167,22 @@ class Instance:
             elif isinstance(command, LibraryProduct):
                 a, b, result = (call.array(placed(x, call.values)) for x in command.operands)
                 self._cupy.matmul(a, b, out=result)
+            elif isinstance(command, Choice):
+                taken = call.holds(command.predicate)
+                self._follow(command.if_true if taken else command.if_false, call)
+            elif isinstance(command, Turns):
+                self._while(command, call)
             else:
                 self._loop(command, call)
+
+    def _while(self, loop: Turns, call: _Call) -> None:
+        most = math.inf if loop.max_steps is None else evaluate(loop.max_steps, call.values)
+        self._launch([(loop.advance, 0)])
+        done = 0
+        while done < most and call.holds(loop.predicate):
+            self._follow(loop.body, call)
+            self._launch([(loop.advance, 1)])
+            done += 1
 
     def _loop(self, loop: Steps, call: _Call) -> None:
         steps = evaluate(loop.steps, call.values)
@@ -169,7 +195,7 @@ class Instance:
                     if times:
                         stretch = [(each, ahead) for ahead in range(count) for each in functions]
                         self._replay([*stretch, (loop.advance, count)], times)
-            case _:  # it holds another loop
+            case _:  # it holds another loop, or a cond
                 for _ in range(steps):
                     self._follow(loop.body, call)
                     self._launch([(loop.advance, 1)])
@@ -205,7 +231,7 @@ class Instance:
 
     def _launch(self, launches: Sequence[_Launch]) -> None:
         for number, ahead in launches:
-            _, grid, shared_bytes = self._program.functions[number]
+            _, grid, shared_bytes = self._code.functions[number]
             arguments = self._frame, np.int32(ahead)
             self._executable.kernels[number](grid, (THREADS,), arguments, shared_mem=shared_bytes)
 

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from netrt.compiler.cuda.spreading import spread
 from netrt.compiler.cuda.target import THREADS, WARP, Target, pieces, typical
 from netrt.compiler.cuda.tiling import tiling
-from netrt.compiler.schedule.kernels import Fused, Kernel, Repeat, describe
+from netrt.compiler.primitives import Gemm
+from netrt.compiler.schedule.kernels import Fused, Kernel, describe, describe_loop
 from netrt.ir.dims import Dim, Polynomial, product
-from netrt.ir.graph import Loop
+from netrt.ir.primitives import Elementwise, ScatterRows
+from netrt.ir.regions import Scan
 
 ROW = "row"  # the symbol for the batch row that a block is at
 COMBINE_BYTES = 8 * THREADS  # at the start of every block's shared memory
@@ -19,11 +21,6 @@ _LAUNCH = 3000  # from the end of one kernel of a graph to the first loads of th
 _STAGE = 250  # a trip to the second-level cache, and a barrier
 _PER_PASS, _PER_GLOBAL_VIEW, _PER_INSTRUCTION = 40, 20, 2  # for one element in each thread
 _CACHE_SHARERS = 96  # so many multiprocessors use up the bandwidth of the second-level cache
-_INSTRUCTIONS = {
-    **dict.fromkeys(["exp", "log", "tanh", "sigmoid"], 20),
-    **dict.fromkeys(["div", "sqrt"], 10),
-    **dict.fromkeys(["pow", "floordiv", "mod"], 80),
-}
 
 
 class Resident(NamedTuple):
@@ -50,7 +47,7 @@ class Launch:
 
     stages: list[Kernel]
     rows: Dim | None = None
-    loop: Loop | None = None  # whose steps the blocks go through by themselves
+    loop: Scan | None = None  # whose steps the blocks go through by themselves
     parts: int = 1  # of the stage's reductions: the grid's second axis
     stripes: Stripes | None = None  # or else these are
     shared_bytes: int = COMBINE_BYTES
@@ -75,11 +72,11 @@ class Launch:
         if isinstance(stage, Fused):
             shares = spread(stage, blocks)
             work, tiles = shares.results, shares.tiles
-        elif stage.op == "product":
+        elif isinstance(stage.op, Gemm):
             work, tiles = product(stage.result.shape), tiling(stage, blocks).tiles(stage)
         else:  # a warp has each row of a scatter, and a thread each element of the rest
             shape = stage.result.shape
-            work = shape[0] * WARP if stage.op == "scatter_add" else product(shape)
+            work = shape[0] * WARP if isinstance(stage.op, ScatterRows) else product(shape)
             tiles = pieces(typical(work), THREADS)
         return most if isinstance(work, Polynomial) else min(tiles, most), self.parts
 
@@ -91,7 +88,7 @@ class Launch:
         for number, stage in enumerate(self.stages):
             if isinstance(stage, Fused):
                 total += _fused_cycles(stage, blocks * self.parts)
-            elif stage.op == "product":
+            elif isinstance(stage.op, Gemm):
                 registers, shared, _ = self.resident.get(number, Resident())
                 tiles = tiling(stage, blocks)
                 cycles = tiles.cycles(stage, blocks, registers, shared)
@@ -102,7 +99,7 @@ class Launch:
                 crowd = busy / _CACHE_SHARERS if streams else 1
                 total += cycles * max(1, crowd)
             else:
-                moved = stage.reads[-1] if stage.op == "scatter_add" else stage.result
+                moved = stage.reads[-1] if isinstance(stage.op, ScatterRows) else stage.result
                 total += _STAGE * (1 + pieces(typical(product(moved.shape)), blocks * THREADS))
         return total * pieces(rows, target.multiprocessors) + (0 if self.loop else _LAUNCH)
 
@@ -111,7 +108,7 @@ class Launch:
         for number, (registers, shared, _) in self.resident.items():
             lines[number] += f", {registers} terms in registers and {shared} in shared memory"
         if self.loop:
-            lines = [describe(Repeat(self.loop, [])), *(f"    {line}" for line in lines)]
+            lines = [describe_loop(self.loop), *(f"    {line}" for line in lines)]
         if self.rows is None:
             return [f"launch {lines[0]}" + f", in {self.parts} parts" * (self.parts > 1)]
         who = "one block" if self.rows == 1 else f"a block for each of {self.rows} rows"
@@ -121,7 +118,8 @@ class Launch:
 
 
 def _fused_cycles(stage: Fused, blocks: int) -> float:
-    instructions = sum(_INSTRUCTIONS.get(each.op, 1) for each in stage.instructions)
+    ops = [each.op for each in stage.instructions]
+    instructions = sum(2 * op.cycles if isinstance(op, Elementwise) else 1 for op in ops)
     far = {v for v in (*stage.reads, *stage.writes) if v.buffer.in_memory}
     far -= {view for view in far if view.buffer.kind == "shared"}
     each = _PER_PASS + _PER_GLOBAL_VIEW * len(far) + _PER_INSTRUCTION * instructions

@@ -15,20 +15,25 @@ from netrt.compiler.cuda.launch import Launch
 from netrt.compiler.cuda.spreading import count_parts, in_two_stages
 from netrt.compiler.cuda.stripes import striped_launches
 from netrt.compiler.cuda.target import Target
+from netrt.compiler.primitives import Gemm, Pack
 from netrt.compiler.schedule.kernels import (
+    For,
     Fused,
+    If,
     Kernel,
     Repeat,
     Routine,
     Schedule,
     Statement,
     describe,
+    describe_loop,
     kernels_in,
     views_in,
 )
 from netrt.compiler.schedule.rows import Rows, find_rows, follow_rows
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.graph import Loop
+from netrt.ir.primitives import Matmul
+from netrt.ir.regions import Scan, While
 
 _MOST_STAGES = 32  # of a launch that holds no loop: trying each longer one takes quadratic time
 
@@ -36,11 +41,20 @@ _MOST_STAGES = 32  # of a launch that holds no loop: trying each longer one take
 class Replay(NamedTuple):
     """A loop whose steps the host starts."""
 
-    loop: Loop
+    loop: Scan | While
     body: list["Work"]
+    predicate: View | None = None  # of a while
 
 
-Work: TypeAlias = Launch | Replay | Routine  # the last is a "matmul", for cuBLAS
+class Fork(NamedTuple):
+    """A cond. The host reads the predicate, and starts one side."""
+
+    predicate: View
+    if_true: list["Work"]
+    if_false: list["Work"]
+
+
+Work: TypeAlias = Launch | Replay | Fork | Routine  # the last is a `Matmul`, for cuBLAS
 
 
 class Plan(NamedTuple):
@@ -64,29 +78,35 @@ class _Planner:
         works: list[Work] = []
         for plain, run in groupby(filter(_has_work, statements), _is_plain):
             if plain:
-                works += self._grouped(list(kernels_in(list(run))), rows)
-                continue
-            for each in run:
-                if isinstance(each, Repeat):
-                    works.append(self._loop(each))
-                elif isinstance(each, Routine) and each.op == "matmul":
-                    works.append(each)
-                else:
-                    works.append(Launch([each]))
+                works += self._grouped(kernels_in(list(run)), rows)
+            else:
+                works += map(self._work, run)
         return works
 
-    def _loop(self, repeat: Repeat) -> Work:
-        body = list(filter(_has_work, repeat.body))
+    def _work(self, statement: Statement) -> Work:
+        match statement:
+            case For():
+                return self._loop(statement)
+            case Repeat(loop, predicate, body):
+                return Replay(loop, self.plan(body), predicate)
+            case If(predicate, if_true, if_false):
+                return Fork(predicate, self.plan(if_true), self.plan(if_false))
+            case Routine(op=Matmul()):
+                return statement
+        return Launch([statement])
+
+    def _loop(self, scan: For) -> Work:
+        body = list(filter(_has_work, scan.body))
         if not all(map(_is_plain, body)):
-            return Replay(repeat.loop, self.plan(body))
-        kernels = list(kernels_in(body))
+            return Replay(scan.loop, self.plan(body))
+        kernels = kernels_in(body)
         rows = find_rows(kernels, outside := self._outside(kernels))
         ways = [[each] for each in striped_launches(kernels, rows, outside, self._target)]
         steps = min([self._grouped(_products_first(kernels), rows), *ways], key=self._cycles)
-        whole = self._together(kernels, rows, repeat.loop)
+        whole = self._together(kernels, rows, scan.loop)
         if whole and self._cycles([whole]) <= self._cycles(steps):
             return whole
-        return Replay(repeat.loop, [*steps])
+        return Replay(scan.loop, [*steps])
 
     def _grouped(self, kernels: list[Kernel], rows: Rows | None) -> list[Launch]:
         """Each kernel joins those before it, if that is quicker than a launch of its own."""
@@ -110,7 +130,7 @@ class _Planner:
         return [Launch([kernel])]
 
     def _together(
-        self, kernels: list[Kernel], guess: Rows | None, loop: Loop | None = None
+        self, kernels: list[Kernel], guess: Rows | None, loop: Scan | None = None
     ) -> Launch | None:
         outside = self._outside(kernels)
         ways = [guess and follow_rows(kernels, guess.dim, guess.strides, outside)]
@@ -136,7 +156,7 @@ def _has_work(statement: Statement) -> bool:
 def _is_plain(statement: Statement) -> bool:
     """Whether it can be a stage. Products read what is packed through the read-only cache."""
     if isinstance(statement, Routine):
-        return statement.op not in ("matmul", "pack")
+        return not isinstance(statement.op, Matmul | Pack)
     return isinstance(statement, Fused)
 
 
@@ -155,7 +175,7 @@ def _products_first(kernels: list[Kernel]) -> list[Kernel]:
     ordered: list[Kernel] = []
     waiting: list[Kernel] = []
     for kernel in kernels:
-        if isinstance(kernel, Routine) and kernel.op == "product":
+        if isinstance(kernel, Routine) and isinstance(kernel.op, Gemm):
             if depends(kernel, waiting):
                 ordered, waiting = ordered + waiting, []
             ordered.append(kernel)
@@ -165,17 +185,22 @@ def _products_first(kernels: list[Kernel]) -> list[Kernel]:
 
 
 def views_of(work: Work) -> list[View]:
-    if isinstance(work, Replay):
-        return [view for each in work.body for view in views_of(each)]
-    return views_in(work.stages if isinstance(work, Launch) else [work])
+    if isinstance(work, Launch | Routine):
+        return views_in(work.stages if isinstance(work, Launch) else [work])
+    inner = work.body if isinstance(work, Replay) else [*work.if_true, *work.if_false]
+    return [*filter(None, [work.predicate]), *(view for x in inner for view in views_of(x))]
 
 
 def format_plan(plan: Plan) -> str:
+    def indented(works: Sequence[Work]) -> list[str]:
+        return [f"    {line}" for line in lines(works)]
+
     def lines(works: Sequence[Work]) -> Iterator[str]:
         for work in works:
             if isinstance(work, Replay):
-                yield f"replay {describe(Repeat(work.loop, []))}"
-                yield from (f"    {line}" for line in lines(work.body))
+                yield from (f"replay {describe_loop(work.loop)}", *indented(work.body))
+            elif isinstance(work, Fork):
+                yield from ("if", *indented(work.if_true), "else", *indented(work.if_false))
             elif isinstance(work, Launch):
                 yield from work.describe()
             else:

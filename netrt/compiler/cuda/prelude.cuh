@@ -68,6 +68,10 @@ template <class T> INLINE T mod(T a, T b) {
     return b == T(0) ? T(0) : sub(a, mul(floordiv(a, b), b));
 }
 
+template <class T> INLINE T shift_left(T x, T bits) {
+    return (unsigned long long)bits < 8 * sizeof(T) ? T((unsigned long long)x << bits) : T(0);
+}
+
 template <class T> INLINE T shift_right(T x, T bits) {
     const bool within = (unsigned long long)bits < 8 * sizeof(T);
     return within ? T(x >> bits) : negative(x) ? T(-1) : T(0);

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from netrt.compiler.cuda.target import THREADS, WARP, Target, pieces, typical
 from netrt.compiler.schedule.axes import Axis, merged_axes
 from netrt.compiler.schedule.kernels import Fused, Instruction, with_views
-from netrt.compiler.schedule.views import Buffer, View
+from netrt.compiler.schedule.views import View
 from netrt.ir.dims import Dim, product, symbol
-from netrt.ir.graph import REDUCTIONS
+from netrt.ir.primitives import Reduce
 
 PART = "part"  # the symbol for a block's part of a long reduction, or its stripe
 _SECTOR = 8  # so many threads on adjacent float32s waste none of what the cache fetches
@@ -77,13 +77,13 @@ def in_two_stages(kernel: Fused, parts: int) -> tuple[Fused, Fused]:
     """One kernel that reduces each part, and one that reduces the parts. No atomics are needed."""
     first, second = [], []
     for each in kernel.instructions:
-        if each.op not in REDUCTIONS or each.result is None:
+        if not isinstance(each.op, Reduce) or each.result is None:
             first.append(each)
             continue
         pairs = zip(kernel.shape, each.result.strides, strict=True)
         kept = tuple(1 if stride == 0 else dim for dim, stride in pairs)
         shape = (parts, *kept)
-        partial = View.whole(Buffer("temporary", product(shape), each.dtype), shape)
+        partial = View.new(shape, each.dtype)
         first.append(each._replace(result=partial.row(symbol(PART)).broadcast(kernel.shape)))
         result = replace(each.result, shape=shape, strides=(0, *each.result.strides))
         second.append(Instruction(each.op, each.dtype, [partial], result))

@@ -12,6 +12,7 @@ from netrt.compiler.cuda.launch import Launch, Stripes
 from netrt.compiler.cuda.spreading import PART
 from netrt.compiler.cuda.target import Target
 from netrt.compiler.cuda.tiling import PANEL
+from netrt.compiler.primitives import Gemm
 from netrt.compiler.schedule.kernels import Fused, Kernel, Routine, with_views
 from netrt.compiler.schedule.rows import Rows, follow_rows
 from netrt.compiler.schedule.views import Buffer, View
@@ -26,7 +27,7 @@ def striped_launches(
 ) -> Iterator[Launch]:
     """The ways to do all the kernels in one launch, with a block for some rows of each stripe."""
     match [kernel for kernel in kernels if isinstance(kernel, Routine)]:
-        case [Routine(op="product") as product] if product.panel_width:
+        case [Routine(op=Gemm()) as product] if product.panel_width:
             at = next(number for number, kernel in enumerate(kernels) if kernel is product)
         case _:
             return

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 from netrt.compiler.cuda.target import THREADS, WARP, pieces, typical
 from netrt.compiler.passes.matmuls import is_given
+from netrt.compiler.primitives import Gemm, Pack
 from netrt.compiler.schedule.kernels import Routine
 from netrt.ir.dims import Polynomial, product
 from netrt.ir.graph import Graph, Node, rewrite
+from netrt.ir.primitives import Matmul
+from netrt.ir.regions import loop_around
 
 QUAD = 4  # a thread's columns
 PANEL = 8  # columns of a packed panel: a row of it is one 32-byte sector of the cache
@@ -25,26 +28,25 @@ _PER_TILE, _PER_SHUFFLE_ROUND = 250, 40
 
 
 def tile_matmuls(graph: Graph) -> Graph:
-    """A `matmul` that stays is for cuBLAS, which a captured graph cannot call.
+    """A `Matmul` that stays is for cuBLAS, which a captured graph cannot call.
 
-    The others become `product(a, b)`. If b is used again and again, it is first laid out by `pack`
+    The others become a `Gemm`. If b is used again and again, it is first laid out by `Pack`
     as `[panel, K, PANEL]`, so that the loads of a warp are aligned and adjacent.
     """
 
     def rule(node: Node) -> Node | None:
-        if node.op != "matmul":
+        if not isinstance(node.op, Matmul):
             return None
         a, b = node.inputs
         work = node.size * a.shape[-1]
-        if node.scope is None and (isinstance(work, Polynomial) or work > _SMALL_PRODUCT):
+        is_large = isinstance(work, Polynomial) or work > _SMALL_PRODUCT
+        if is_large and not loop_around(node.scope):
             return None
         width = 0
-        reused = b.scope is not node.scope or is_given(b)
+        reused = loop_around(b.scope) is not loop_around(node.scope) or is_given(b)
         if reused and len(b.shape) == 2 and isinstance(b.size, int) and b.size:
-            depth, columns = map(typical, b.shape)
-            width = PANEL
-            b = Node("pack", [b], (pieces(columns, PANEL) * depth * PANEL,), b.dtype, PANEL)
-        return Node("product", [a, b], node.shape, node.dtype, width)
+            width, b = PANEL, Node(Pack(PANEL), [b])
+        return Node(Gemm(width, node.shape[-1]), [a, b])
 
     return rewrite(graph, rule)
 

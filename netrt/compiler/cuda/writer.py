@@ -9,7 +9,7 @@ from netrt.compiler.cuda import arithmetic
 from netrt.compiler.cuda.launch import Launch
 from netrt.compiler.cuda.target import pieces
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import Dim, Polynomial, product, symbols_of
+from netrt.ir.dims import Atom, Dim, FloorDiv, Minimum, Polynomial, product, symbols_of
 
 _INT64 = np.dtype(np.int64)
 _FITS_AN_INT = 1 << 30  # with room for a loop's last stride
@@ -19,6 +19,24 @@ _MOST_UNROLLED_TILES = 4
 def index_type(dim: Dim) -> str:
     """Arithmetic in 32 bits is quicker, where it surely suffices."""
     return "int" if isinstance(dim, int) and dim < _FITS_AN_INT else "Word"
+
+
+def _expression(dim: Dim) -> str:
+    def of(atom: Atom) -> str:
+        match atom:
+            case FloorDiv(dividend, divisor):
+                return f"op::floordiv<Word>({_expression(dividend)}, {divisor})"
+            case Minimum(left, right):
+                return f"op::minimum<Word>({_expression(left)}, {_expression(right)})"
+        return atom
+
+    if isinstance(dim, int):
+        return f"({dim})" if dim < 0 else str(dim)
+    terms = [
+        "*".join([str(factor)] * (factor != 1 or not atoms) + [*map(of, atoms)])
+        for atoms, factor in reversed(dim.terms)
+    ]
+    return f"({'+'.join(terms).replace('+-', '-')})"
 
 
 class Writer:
@@ -48,7 +66,7 @@ class Writer:
     def dim(self, dim: Dim) -> str:
         """Symbols are `Word`s."""
         self.symbols.update(symbols_of(dim))
-        return f"({dim})" if isinstance(dim, Polynomial) or dim < 0 else str(dim)
+        return _expression(dim)
 
     def pieces(self, dim: Dim, size: int) -> str:
         if isinstance(dim, int):

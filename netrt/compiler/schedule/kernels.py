@@ -157,17 +157,22 @@ def with_views(kernel: _Kernel, change: Callable[[View], View]) -> _Kernel:
 def describe(statement: Statement) -> str:
     """One line. In a fused kernel, "!" marks the values that are stored."""
     match statement:
-        case For(loop, _, split):
-            parts = f", {split.rows} rows in {split.parts} parts" if split else ""
-            return f"for {loop.name} in {'reversed ' * loop.reverse}{loop.steps}{parts}"
-        case Repeat(While(name, _, max_steps)):
-            return f"while {name}" + f" < {max_steps}" * (max_steps is not None)
+        case For(loop, _, Split(rows, parts)):
+            return f"{describe_loop(loop)}, {rows} rows in {parts} parts"
+        case For(loop) | Repeat(loop):
+            return describe_loop(loop)
         case Fused(shape, instructions):
             ops = " ".join(_name(x.op) + "!" * bool(x.result) for x in instructions)
             return f"fused {list(shape)}: {ops}"
         case Routine(op, reads, result):
             return f"{op.name} {list(reads[0].shape)} -> {list(result.shape)}"
     return "if"
+
+
+def describe_loop(loop: Scan | While) -> str:
+    if isinstance(loop, Scan):
+        return f"for {loop.name} in {'reversed ' * loop.reverse}{loop.steps}"
+    return f"while {loop.name}" + f" < {loop.max_steps}" * (loop.max_steps is not None)
 
 
 def _name(op: p.Primitive) -> str:
