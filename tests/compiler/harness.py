@@ -6,7 +6,7 @@ import os
 import numpy as np
 from hypothesis import HealthCheck, settings
 
-from netrt.compiler.cpu.backend import compile_graph
+from netrt.compiler.cpu.backend import compile_program
 from netrt.compiler.cpu.executable import Instance
 from netrt.compiler.cpu.target import host
 from netrt.devices.device import HOST
@@ -31,7 +31,7 @@ def seeded(count):
 
 
 def traced(function, *examples, symbolic=False):
-    """The graph and signature of `function(xp, *arrays)`, which returns a list of arrays."""
+    """The trace of `function(xp, *arrays)`, which returns a list of arrays."""
 
     def with_inputs(tracer, new_input):
         return function(tracer, *(new_input(i, x) for i, x in enumerate(examples)))
@@ -41,14 +41,14 @@ def traced(function, *examples, symbolic=False):
 
 
 def compile_function(function, *examples, symbolic=False, target=None):
-    graph, signature = traced(function, *examples, symbolic=symbolic)
-    executable = compile_graph(graph, signature, target or host())
+    trace_ = traced(function, *examples, symbolic=symbolic)
+    executable = compile_program(trace_.program, target or host())
     instance = Instance(executable)
 
     def run(*arrays):
-        return instance.run(executable.bind(signature.match(arrays)), arrays)
+        return instance.run(executable.bind(trace_.match(arrays)), arrays)
 
-    run.accepts = lambda *arrays: signature.match(arrays) is not None
+    run.accepts = lambda *arrays: trace_.match(arrays) is not None
     return run
 
 

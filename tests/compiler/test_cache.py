@@ -16,7 +16,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_program_from_the_disk_gives_right_results_at_any_length(folder, monkeypatch):
     assert_compiles_right(cell, *inputs(4, 3, 9))
-    monkeypatch.setattr(backend, "make_program", None)
+    monkeypatch.setattr(backend, "generate", None)
     assert_compiles_right(cell, *inputs(7, 3, 9))
     with pytest.raises(TypeError):
         assert_compiles_right(cell, *inputs(7, 3, 10))

@@ -48,7 +48,7 @@ def test_the_cap_reaches_the_machine_code(cap, isa):
     x = np.tile(np.float32([-1, 1 + 2**-12]), (4, 1))
     w = np.tile(np.float32([[1], [1 + 2**-12]]), (1, 32))
     fused = isa in ("avx2", "avx512")
-    executable = backend.compile_graph(*traced(lambda xp, x, w: [x @ w], x, w), host())
+    executable = backend.compile_program(traced(lambda xp, x, w: [x @ w], x, w).program, host())
     (result,) = Instance(executable).run(executable.bind({}), (x, w))
     np.testing.assert_array_equal(result, np.float32(2**-11 + fused * 2**-24))
 
@@ -94,10 +94,10 @@ def test_every_float16_converts_as_in_numpy(cap, isa, wide):
 
 def test_the_clock_times_the_kernels():
     arrays = inputs(200, 16, 64)
-    graph, signature = traced(cell, *arrays)
-    executable = backend.compile_graph(graph, signature, host())
-    clocks = np.zeros(1 + len(executable.program.kernels), np.int64)
-    Instance(executable).run(executable.bind(signature.match(arrays)), arrays, clocks)
+    trace = traced(cell, *arrays)
+    executable = backend.compile_program(trace.program, host())
+    clocks = np.zeros(1 + len(executable.kernels), np.int64)
+    Instance(executable).run(executable.bind(trace.match(arrays)), arrays, clocks)
     assert 0 < clocks[1:].sum() <= clocks[0]
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from netrt.compiler.cpu import native, threads
-from netrt.compiler.cpu.backend import make_program
+from netrt.compiler.cpu.backend import generate
 from netrt.compiler.cpu.target import Target, host
 from tests.compiler.harness import traced
 from tests.compiler.test_targets import TARGETS, cell, inputs
@@ -37,13 +37,13 @@ def run_apart(function, *arguments):
 def link_far_from_imports(target, prefix, distance):
     """Link a program and the pool, though not to run them, with all that they call far away."""
     nearby = ctypes.addressof(ctypes.c_char.from_buffer(mmap.mmap(-1, mmap.PAGESIZE)))
-    program = make_program(*traced(cell, *inputs(5, 8, 70)), target).code
+    program = generate(traced(cell, *inputs(5, 8, 70)).program, target).object_file
     pool = native.object_code(threads.emit_pool(target), target)
     for code, exports, imports in [
         (pool, threads.EXPORTS, []),
         (program, ["run"], threads.EXPORTS),
     ]:
-        names = [*imports, *native._PYTHON, *LIBSYSTEM, "__chkstk"]
+        names = [*imports, *LIBSYSTEM, "__chkstk"]
         addresses = {prefix + name: nearby - distance for name in names}
         library = native.Library(code, [prefix + name for name in exports], addresses)
         assert library.address(prefix + exports[0])

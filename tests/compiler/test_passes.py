@@ -6,6 +6,7 @@ import pytest
 from netrt.compiler.passes import PASSES
 from netrt.devices.arrays import Step
 from netrt.ir import build
+from netrt.ir import primitives as p
 from netrt.ir.dims import divide, surely_at_least, symbol
 from netrt.ir.graph import fingerprint, walk
 from netrt.ir.printer import format_graph
@@ -27,7 +28,7 @@ def loop(step, results=lambda scan: [x for part in scan for x in part]):
 
 def optimized(function):
     assert_compiles_right(function, X, H, W)
-    graph, _ = traced(function, X, H, W)
+    graph = traced(function, X, H, W).program.graph
     for each in PASSES:
         graph = each(graph)
     return walk(graph)
@@ -35,13 +36,13 @@ def optimized(function):
 
 def products(nodes):
     """How many are inside the loop, and how many outside."""
-    inside = [node.scope is not None for node in nodes if node.op == "matmul"]
+    inside = [node.scope is not None for node in nodes if isinstance(node.op, p.Matmul)]
     return inside.count(True), inside.count(False)
 
 
 def test_invariant_work_is_outside_the_loop():
     nodes = optimized(loop(lambda xp, x, h, w: Step([h * xp.exp(w[0]) + x])))
-    assert [node.scope for node in nodes if node.op == "exp"] == [None]
+    assert [node.scope for node in nodes if node.op is p.exp] == [None]
 
 
 def test_a_projection_of_the_input_is_one_product_before_the_loop():
@@ -73,7 +74,7 @@ def test_only_the_columns_that_later_steps_need_are_multiplied_in_the_loop(stack
 
     nodes = optimized(loop(step))
     assert products(nodes) == (1, stacked)
-    assert {node.shape[-1] for node in nodes if node.op == "matmul"} == {4}
+    assert {node.shape[-1] for node in nodes if isinstance(node.op, p.Matmul)} == {4}
 
 
 def test_rows_are_added_to_a_table_once_after_the_loop():
@@ -81,7 +82,7 @@ def test_rows_are_added_to_a_table_once_after_the_loop():
         rows = (x[:, 0] > 0).astype(np.int64) + (h[:, 1] > 0).astype(np.int64)
         return Step([xp.tanh(h + x)], summed=[xp.scatter_add(w, rows, h) + x[0]])
 
-    assert [node.scope for node in optimized(loop(step)) if node.op == "scatter_add"] == [None]
+    assert [node.scope for node in optimized(loop(step)) if isinstance(node.op, p.ScatterRows)] == [None]
 
 
 def test_products_of_one_operand_are_merged():

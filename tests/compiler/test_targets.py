@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from netrt.compiler.cpu.backend import make_program
+from netrt.compiler.cpu.backend import generate
 from netrt.compiler.cpu.native import object_code
 from netrt.compiler.cpu.target import Target, host
 from netrt.compiler.cpu.threads import emit_pool
@@ -52,8 +52,8 @@ def inputs(steps, batch, width, dtype=np.float32):
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_instruction_set_compiles(name):
     target = TARGETS[name]._replace(threads=4)
-    program = make_program(*traced(cell, *inputs(5, 8, 70)), target)
-    for code in (program.code, object_code(emit_pool(target), target)):
+    program = generate(traced(cell, *inputs(5, 8, 70)).program, target)
+    for code in (program.object_file, object_code(emit_pool(target), target)):
         assert int.from_bytes(code[18:20], "little") == ELF_MACHINES[target.triple]
 
 
@@ -76,7 +76,7 @@ def test_instruction_sets_of_this_host_give_right_results(name, sizes, symbolic)
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_loops_that_are_split_by_rows_give_right_results(threads, symbolic):
     target, arrays = host()._replace(threads=threads), inputs(5, 14, 24)
-    program = make_program(*traced(cell, *arrays, symbolic=symbolic), target)
+    program = generate(traced(cell, *arrays, symbolic=symbolic).program, target)
     assert any("parts" in kernel for kernel in program.kernels)
     assert_compiles_right(cell, *arrays, target=target, symbolic=symbolic)
 
@@ -100,6 +100,6 @@ def test_rows_that_meet_are_not_split(mix):
         return xp.scan(step, x.shape[0], [h], [x]).carried
 
     target, arrays = host()._replace(threads=2), (normal(6, 16, 16), normal(16, 16))
-    program = make_program(*traced(function, *arrays), target)
+    program = generate(traced(function, *arrays).program, target)
     assert not any("parts" in kernel for kernel in program.kernels)
     assert_compiles_right(function, *arrays, target=target)

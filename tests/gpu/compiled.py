@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from netrt.compiler.cuda.backend import compile_graph
+from netrt.compiler.cuda.backend import compile_program
 from netrt.compiler.cuda.launch import Launch
 from netrt.compiler.cuda.planning import format_plan, plan_launches
 from netrt.compiler.cuda.target import Target
@@ -24,17 +24,17 @@ TARGETS = {"sm_80": Target(108, 166_912), "sm_90": Target(132, 232_448)}
 
 def compile_function(function, *examples, symbolic=False):
     """The result takes and gives arrays on the host, and None if a check failed."""
-    graph, signature = traced(function, *examples, symbolic=symbolic)
-    executable = compile_graph(graph, signature, GPU)
+    trace = traced(function, *examples, symbolic=symbolic)
+    executable = compile_program(trace.program, GPU)
     instance = executable.instance()
 
     def run(*arrays):
-        binding = executable.bind(signature.match(arrays))
+        binding = executable.bind(trace.match(arrays))
         results = instance.run(binding, [moved(x, GPU) for x in arrays])
         return None if results is None else [moved(x, HOST) for x in results]
 
-    run.accepts = lambda *arrays: signature.match(arrays) is not None
-    run.program = executable.program
+    run.accepts = lambda *arrays: trace.match(arrays) is not None
+    run.code = executable.code
     return run
 
 
@@ -46,7 +46,7 @@ def assert_compiles_right(function, *arrays, symbolic=False):
 
 
 def plan_of(function, *arrays, symbolic=False, target=TARGETS["sm_90"]):
-    graph, _ = traced(function, *arrays, symbolic=symbolic)
+    graph = traced(function, *arrays, symbolic=symbolic).program.graph
     return format_plan(plan_launches(to_kernels(graph, tile_matmuls), target))
 
 

@@ -21,7 +21,7 @@ from tests.gpu.nvrtc import check_if_possible
 def on_the_gpu(cupy, monkeypatch):
     def compile_function(*arguments, **options):
         run = compiled.compile_function(*arguments, **options)
-        check_if_possible("sm_80", run.program.source)
+        check_if_possible("sm_80", run.code.source)
         return run
 
     for module in (harness, test_arithmetic):

@@ -26,7 +26,7 @@ def check(monkeypatch, function, arrays, *planned, symbolic=False, target=SMALL)
     with monkeypatch.context() as patch:
         patch.setitem(SETTINGS, "backwards", True)
         assert [x.tobytes() for x in run(*arrays)] == [x.tobytes() for x in first]
-    check_if_possible("sm_90", run.program.source)
+    check_if_possible("sm_90", run.code.source)
     return run
 
 
@@ -106,7 +106,7 @@ def test_a_cell_with_a_product_and_reductions(cupy, monkeypatch, sizes, symbolic
 
 def test_blocks_take_one_row_after_another(cupy, monkeypatch):
     run = check(monkeypatch, cell, inputs(3, 11, 90), "11 rows\n    for", "in registers")
-    assert (SMALL.multiprocessors, 1) in [function.grid for function in run.program.functions]
+    assert (SMALL.multiprocessors, 1) in [function.grid for function in run.code.functions]
 
 
 @pytest.mark.parametrize(

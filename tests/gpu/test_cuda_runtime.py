@@ -151,7 +151,7 @@ def test_inputs_may_be_strided(cupy):
 def test_a_program_comes_from_the_disk(cupy, monkeypatch, tmp_path):
     monkeypatch.setenv("NETRT_CACHE_DIR", str(tmp_path))
     called(Function(recurrence().Proto(), ["all"], "always"), feeds_of(3), GPU)
-    monkeypatch.setattr(backend, "make_program", None)
+    monkeypatch.setattr(backend, "generate", None)
     actual = called(Function(recurrence().Proto(), ["all"], "always"), feeds_of(5), GPU)
     assert_same(actual, expected_of(feeds_of(5)))
 

@@ -5,19 +5,19 @@ import functools
 import pytest
 
 from netrt import proto
-from netrt.compiler.cuda.backend import make_program
-from netrt.compiler.cuda.program import Steps
+from netrt.compiler.cuda.backend import generate
+from netrt.compiler.cuda.code import Steps
 from tests.compiler.harness import examples
 from tests.gpu.compiled import TARGETS, assert_same_blobs, emulate
 from tests.gpu.nvrtc import compile_for
-from tests.gpu.workloads import WORKLOADS, graph_of, ran
+from tests.gpu.workloads import WORKLOADS, traced_program, ran
 
 every_workload = pytest.mark.parametrize("work", WORKLOADS, ids=str)
 
 
 @functools.cache
 def program_of(work, architecture):
-    return make_program(*graph_of(work), TARGETS[architecture])
+    return generate(traced_program(work), TARGETS[architecture])
 
 
 @every_workload

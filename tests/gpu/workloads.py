@@ -45,12 +45,12 @@ class _Traced(BaseException):
     pass
 
 
-def graph_of(work):
-    """The graph and the signature that a back end would be given."""
+def traced_program(work):
+    """The program that a back end would be given."""
 
-    def stop(graph, signature, device):
-        raise _Traced(graph, signature)
+    def stop(program, device):
+        raise _Traced(program)
 
-    with mock.patch("netrt.runtime.variant.compile_graph", stop), pytest.raises(_Traced) as traced:
+    with mock.patch("netrt.runtime.variant.compile_program", stop), pytest.raises(_Traced) as traced:
         ran(work, "always")
-    return traced.value.args
+    return traced.value.args[0]

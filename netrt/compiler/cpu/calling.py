@@ -1,4 +1,4 @@
-"""Python's side of the calling convention: arrays become addresses, and Ctrl-C a request to stop."""
+"""Python's side of a call: arrays become addresses, and Ctrl-C a request to stop."""
 
 import ctypes
 import weakref
@@ -60,7 +60,7 @@ def _answers(raised: list[BaseException]) -> Iterator[bool]:
             raised.append(error)
 
 
-def _address(x: NDArray[Any]) -> int:
+def _address(x: Any) -> int:
     if x.size and x.flags.writeable:  # three times as quick
         return ctypes.addressof(ctypes.c_char.from_buffer(x))
-    return x.ctypes.data
+    return int(x.ctypes.data)

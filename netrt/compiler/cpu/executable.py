@@ -44,8 +44,8 @@ class Executable:
 
     def caller(self) -> Caller:
         layout = self.layout
-        blocks = layout.stale_bits, layout.constants, layout.output_bytes
-        return Caller(self._entry, FIXED_BLOCKS + sum(map(len, blocks)))
+        blocks = len(layout.stale_bits) + len(layout.constants) + len(layout.output_bytes)
+        return Caller(self._entry, FIXED_BLOCKS + blocks)
 
     def outputs(
         self, binding: Binding, inputs: Sequence[_Array], blocks: Sequence[_Array]

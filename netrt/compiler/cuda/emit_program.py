@@ -72,8 +72,10 @@ class _Module:
             if isinstance(work, Replay):
                 commands.append(self._replay(work, around))
             elif isinstance(work, Fork):
-                sides = (self.commands(side, around) for side in (work.if_true, work.if_false))
-                commands.append(Choice(located(work.predicate, self._memory), *sides))
+                if_true, if_false = (
+                    self.commands(x, around) for x in (work.if_true, work.if_false)
+                )
+                commands.append(Choice(located(work.predicate, self._memory), if_true, if_false))
             elif not isinstance(work, Launch):
                 views = (*work.reads, work.result)
                 commands.append(LibraryProduct([located(view, self._memory) for view in views]))
