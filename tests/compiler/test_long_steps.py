@@ -47,7 +47,7 @@ def test_a_long_step_is_scheduled(step):
         results = xp.scan(lambda t, now, rows: step(xp, rows[0], now[0], w), x.shape[0], [h], [x])
         return [array for part in results for array in part]
 
-    graph, _ = traced(function, normal(5, 3, 4), normal(3, 4), normal(4, 4))
+    graph = traced(function, normal(5, 3, 4), normal(3, 4), normal(4, 4)).program.graph
     for each in PASSES:
         graph = each(graph)
     graph = slice_first(fuse_epilogues(tile_matmuls(graph, host())))

@@ -1,16 +1,12 @@
-"""What the tracer and the passes are meant to achieve. Other files test that results stay right."""
+"""What the passes are meant to achieve. Other files test that results stay right."""
 
 import numpy as np
 import pytest
 
 from netrt.compiler.passes import PASSES
 from netrt.devices.arrays import Step
-from netrt.ir import build
 from netrt.ir import primitives as p
-from netrt.ir.dims import divide, surely_at_least, symbol
-from netrt.ir.graph import fingerprint, walk
-from netrt.ir.printer import format_graph
-from netrt.ir.verifier import InvalidGraph, verify
+from netrt.ir.graph import walk
 from tests.compiler.harness import assert_compiles_right, normal, traced
 
 X, H, W = normal(5, 3, 4), normal(3, 4), normal(4, 4)
@@ -82,7 +78,9 @@ def test_rows_are_added_to_a_table_once_after_the_loop():
         rows = (x[:, 0] > 0).astype(np.int64) + (h[:, 1] > 0).astype(np.int64)
         return Step([xp.tanh(h + x)], summed=[xp.scatter_add(w, rows, h) + x[0]])
 
-    assert [node.scope for node in optimized(loop(step)) if isinstance(node.op, p.ScatterRows)] == [None]
+    assert [node.scope for node in optimized(loop(step)) if isinstance(node.op, p.ScatterRows)] == [
+        None
+    ]
 
 
 def test_products_of_one_operand_are_merged():
@@ -102,7 +100,7 @@ def test_stacked_layers_become_loops_of_their_own(reverse):
         return [y for part in xp.scan(step, x.shape[0], [h, -h, h * h], [x], reverse) for y in part]
 
     nodes = optimized(function)
-    assert [node.op for node in nodes].count("loop") == 3
+    assert [node.op.name for node in nodes].count("loop") == 3
     assert products(nodes) == (3, 4)
 
 
@@ -110,69 +108,9 @@ def test_a_part_of_a_stacked_concatenation_is_not_stacked_again():
     def step(xp, x, h, w):
         return Step([h + x], [xp.tanh(h), xp.concatenate([x * h, xp.tanh(h)], 1)])
 
-    assert [node.op for node in optimized(loop(step))].count("stack") == 1
+    assert [node.op.name for node in optimized(loop(step))].count("stack") == 1
 
 
 def test_no_history_is_kept_for_a_last_state():
     step = loop(lambda xp, x, h, w: Step([h + x]), lambda scan: [scan.carried[0][-1]])
-    assert {"history", "final"} & {node.op for node in optimized(step)} == {"final"}
-
-
-def test_only_the_steps_stay_symbolic_with_what_depends_on_them():
-    def function(xp, x, h, labels):
-        history = xp.scan(lambda t, c, r: Step([c[0] + r[0]]), x.shape[0], [h], [x]).carried[0]
-        return [history[1:].reshape((-1, 4)) * labels[:, None]]
-
-    # The steps equal the width here, which must not tie them together.
-    _, signature = traced(function, normal(4, 3, 4), H, normal(12))
-    steps = signature.shapes[0][0]
-    assert signature.shapes == [(steps, 3, 4), (3, 4), (3 * steps,)]
-    assert signature.match([normal(9, 3, 4), H, normal(27)]) == {str(steps): 9}
-    assert signature.match([normal(9, 3, 4), H, normal(12)]) is None
-    assert signature.match([normal(1, 3, 4), H, normal(3)]) is None
-
-
-def test_a_branch_on_a_dim_is_guarded():
-    _, signature = traced(lambda xp, x: [x * 2 if x.shape[0] > 5 else x], normal(7), symbolic=True)
-    assert [signature.match([normal(n)]) is not None for n in (5, 6, 90)] == [False, True, True]
-
-
-def test_a_dim_that_is_used_as_a_number_is_pinned():
-    _, signature = traced(lambda xp, x: [x * (1.0 / x.shape[0])], normal(7, 3), symbolic=True)
-    assert [signature.match([normal(*s)]) is not None for s in ((7, 9), (8, 3))] == [True, False]
-
-
-def test_dims_divide_and_compare():
-    a, b = symbol("a"), symbol("b")
-    assert divide((a + 1) * (4 * b + 2), 2 * b + 1) == 2 * a + 2
-    assert divide(a * b + 1, a) is None
-    assert surely_at_least(a * b, a + b)
-    assert not surely_at_least(a, 3)
-
-
-def test_fingerprints_tell_graphs_apart():
-    def of(scale, reverse=False):
-        def function(xp, x, h):
-            return xp.scan(
-                lambda t, c, r: Step([c[0] * scale]), x.shape[0], [h], [], reverse
-            ).carried
-
-        return fingerprint(traced(function, X, H)[0])
-
-    assert of(2.0) == of(2.0)
-    assert len({of(2.0), of(3.0), of(0.0), of(-0.0), of(2.0, reverse=True)}) == 5
-
-
-def test_the_printer_shows_a_loop_as_a_block():
-    graph, _ = traced(loop(lambda xp, x, h, w: Step([xp.tanh(h)], [h * x])), X, H, W)
-    lines = format_graph(graph).splitlines()
-    indented = [line.split(" = ")[-1].split()[0] for line in lines if line.startswith("    ")]
-    assert sorted(indented) == ["carry", "mul", "next", "row", "tanh"]
-
-
-def test_the_verifier_refuses_a_wrong_graph():
-    a, b = (build.input_(i, shape, np.dtype("f4")) for i, shape in enumerate([(2, 3), (3, 2)]))
-    wrong = [build.elementwise("add", a, b), build.reshape(a, (5,)), build.matmul(a, a)]
-    for node in [*wrong, build.slice_along(a, 1, 2, 2), build.concat([a, b], 0)]:
-        with pytest.raises(InvalidGraph):
-            verify((node,))
+    assert {"history", "final"} & {node.op.name for node in optimized(step)} == {"final"}

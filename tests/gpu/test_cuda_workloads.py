@@ -10,7 +10,7 @@ from netrt.compiler.cuda.code import Steps
 from tests.compiler.harness import examples
 from tests.gpu.compiled import TARGETS, assert_same_blobs, emulate
 from tests.gpu.nvrtc import compile_for
-from tests.gpu.workloads import WORKLOADS, traced_program, ran
+from tests.gpu.workloads import WORKLOADS, ran, traced_program
 
 every_workload = pytest.mark.parametrize("work", WORKLOADS, ids=str)
 

@@ -51,6 +51,9 @@ def traced_program(work):
     def stop(program, device):
         raise _Traced(program)
 
-    with mock.patch("netrt.runtime.variant.compile_program", stop), pytest.raises(_Traced) as traced:
+    with (
+        mock.patch("netrt.runtime.variant.compile_program", stop),
+        pytest.raises(_Traced) as traced,
+    ):
         ran(work, "always")
     return traced.value.args[0]

@@ -57,8 +57,8 @@ def _blocks_read_by(
 
 def column_block(node: Node) -> tuple[Dim, Dim] | None:
     """The start and the width of a slice of the last axis alone, without gaps."""
-    if not isinstance(node.op, p.Slice) or not node.shape:
-        return None
-    columns = node.op.starts[-1], node.shape[-1]
-    plain = build.slice_along(node.inputs[0], len(node.shape) - 1, *columns)
-    return columns if node.key() == plain.key() else None
+    match node.op:
+        case p.Slice((*starts, start), steps, (*shape, width)):
+            is_whole = not any(starts) and (*shape,) == node.inputs[0].shape[:-1]
+            return (start, width) if is_whole and set(steps) == {1} else None
+    return None
