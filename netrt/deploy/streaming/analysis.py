@@ -8,22 +8,19 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from netrt.deploy.model import TensorType
-from netrt.devices.arrays import Step
 from netrt.errors import Error
 from netrt.graph import rewrite
-from netrt.ir import build
 from netrt.ir.dims import SMALLEST_SYMBOL
 from netrt.ir.graph import Node
-from netrt.ir.tracing.paths import in_every_case
-from netrt.ir.tracing.trace import NewInput, Signature, trace
+from netrt.ir.primitives import replaced
+from netrt.ir.tracing.trace import NewInput, Trace, trace
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.pytree import is_array
 from netrt.operators.random import RandomKey
 from netrt.proto import DeviceOption, NetDef
 from netrt.runtime.calls import Call, prepare
-from netrt.runtime.liveness import Kept, live_after
-from netrt.runtime.traced_calls import UntraceableCall, trace_call
+from netrt.runtime.traced_calls import trace_call
 
 _MOST_GUESSES = 64
 
@@ -45,7 +42,7 @@ class Analysis(NamedTuple):
     inputs: dict[str, Node]
     outputs: dict[str, Node]
     key: list[Node]  # of random numbers
-    signature: Signature
+    trace: Trace
 
     @property
     def fixed_loops(self) -> int:
@@ -88,7 +85,7 @@ def _lengthened(examples: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 def with_steps(example: Any, axis: int, width: int = 1) -> Any:
     """Zeros like the example, with just enough steps for their number to be symbolic."""
-    shape = build.replaced(example.shape, axis, SMALLEST_SYMBOL * width)
+    shape = replaced(example.shape, axis, SMALLEST_SYMBOL * width)
     return TensorType(example.dtype, cast(tuple[int, ...], shape)).zeros()
 
 
@@ -99,7 +96,6 @@ def _trace(
     outputs: Sequence[str],
 ) -> Analysis:
     last: list[Any] = []
-    live = live_after(calls, frozenset(outputs))
 
     def function(tracer: Tracer, new_input: NewInput) -> list[Traced]:
         values = {**weights, **examples}
@@ -110,35 +106,18 @@ def _trace(
         key = RandomKey(*(cast(Any, new_input(part, np.zeros(1, np.uint64))) for part in (0, 1)))
         for call in calls:
             read = _nodes(blobs, rewrite.blobs_read(call.op))
-            written = _advance(call, blobs, key, tracer, live[call])
+            trace_call(call, blobs, key, tracer)
+            written = call.outputs
+            if call.record.control_flow:
+                written = (*sorted(rewrite.blobs_written(call.op)),)
             traced.append(TracedCall(call, read, _nodes(blobs, written)))
         last[:] = traced, inputs, _nodes(blobs, outputs), [cast(Any, part).node for part in key]
         return []
 
     varying = [(name, axis) for name in examples for axis in (0, 1)]
-    _, signature = trace(function, varying)
+    whole = trace(function, varying)
     traced, inputs, results, key = last
-    return Analysis(traced, inputs, results, key, signature)
-
-
-def _advance(
-    call: Call, blobs: dict[str, Any], key: RandomKey, tracer: Tracer, live: Kept
-) -> Sequence[str]:
-    """Trace a call, with all branches of an If, and name what it wrote."""
-    if call.op.type != "If":
-        trace_call(call, blobs, key, tracer)
-        return sorted(rewrite.blobs_written(call.op)) if call.record.control_flow else call.outputs
-    names = [name for name in sorted(rewrite.blobs_written(call.op)) if name in (live or ())]
-
-    def branch() -> Step:
-        trace_call(call, own := dict(blobs), key, tracer)
-        values: list[Any] = list(map(own.get, names))
-        if not all(isinstance(value, Traced) for value in values):
-            raise UntraceableCall(f"a branch of {call} gives no array for one of {names}")
-        return Step(values)
-
-    blobs.update(zip(names, in_every_case(tracer, branch).carried, strict=True))
-    return names
+    return Analysis(traced, inputs, results, key, whole)
 
 
 def _nodes(blobs: Mapping[str, Any], names: Iterable[str]) -> dict[str, Node]:

@@ -9,8 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 from netrt.deploy.streaming.stream import CannotStream
 from netrt.ir import dims
-from netrt.ir.dims import Dim, Dims, Polynomial
-from netrt.ir.graph import LOOP_RESULTS, VIEWS, Graph, Node, users, walk
+from netrt.ir import primitives as p
+from netrt.ir.dims import SMALLEST_SYMBOL, Dim, Dims, Polynomial
+from netrt.ir.graph import Graph, Node, users, walk
+from netrt.ir.program import Guard
+from netrt.ir.regions import Scan, loop_around
 
 
 class Stepwise(NamedTuple):
@@ -33,6 +36,7 @@ class Mixed(NamedTuple):
 
 Role: TypeAlias = Stepwise | Latest | Mixed | None  # None: the same for every chunk
 _MIXES = "reads other steps than the current one"
+_OF_LOOPS = p.Loop, p.Final, p.History, p.Stack, p.Total, p.Collect
 
 
 class Timeline:
@@ -47,6 +51,11 @@ class Timeline:
 
     def is_steps(self, dim: Dim) -> bool:
         return any(dim == dims.symbol(name) for name in self._symbols)
+
+    def tells_chunks_apart(self, guard: Guard) -> bool:
+        """Whether it asks more of the steps than every trace does."""
+        is_usual = self.is_steps(guard.dim + SMALLEST_SYMBOL)
+        return self.varies(guard.dim) and not guard.nonzero and not is_usual
 
     def role(self, value: Node, maker: str) -> Role:
         """`maker` is blamed for what goes wrong in the nodes that are new."""
@@ -63,13 +72,13 @@ class Timeline:
                 return role
         axes = self.time_axes(node.shape)
         sequences = {x: role for x, role in operands.items() if isinstance(role, Stepwise)}
-        if node.op in ("input", "iota", "broadcast") and axes and not operands:
+        if isinstance(node.op, p.Input | p.Iota | p.Broadcast) and axes and not operands:
             return self._sequence(node, axes)
         if not sequences and self._counts_steps(node):
             return "depends on the number of steps"
         if not operands:
             return None
-        if node.scope or node.op == "loop" or node.op in LOOP_RESULTS:
+        if loop_around(node.scope) or isinstance(node.op, _OF_LOOPS):
             return "has a loop of its own"
         if not sequences:
             return "spreads the last step over all" if axes else Latest()
@@ -88,24 +97,21 @@ class Timeline:
         width = dims.divide(span, self._steps_in(span))
         if axes[1:] or width is None or self.varies(width):
             return "has no equal share for each step"
-        return Stepwise(axes[0], width, repeats=node.op == "broadcast")
+        return Stepwise(axes[0], width, repeats=isinstance(node.op, p.Broadcast))
 
     def _counts_steps(self, node: Node) -> bool:
         """For a node that reads no sequence."""
-        if node.op == "scalar":
-            return isinstance(node.attribute, Polynomial) and self.varies(node.attribute)
-        if node.op == "loop":
-            return self.varies(node.loop.steps)
-        if node.op == "slice":
-            return any(map(self.varies, (*node.attribute[0], *node.shape)))
-        return False
+        if isinstance(node.op, p.Scalar):
+            return isinstance(node.op.value, Polynomial) and self.varies(node.op.value)
+        is_plain = isinstance(node.op, p.Parameter | p.Broadcast | p.Reshape)
+        return not is_plain and any(map(self.varies, node.op.dims))
 
     def _from_sequences(
         self, node: Node, sequences: Mapping[Node, Stepwise], axes: list[int]
     ) -> Role | str:
         x, role = min(sequences.items(), key=lambda pair: pair[1].repeats)
-        if node.op == "slice":
-            starts, steps = node.attribute
+        if isinstance(node.op, p.Slice):
+            starts, steps = node.op.starts, node.op.steps
             if any(self.varies(n) for axis, n in enumerate(starts) if axis != role.axis):
                 return _MIXES
             start, span = starts[role.axis], x.shape[role.axis]
@@ -117,13 +123,11 @@ class Timeline:
                 return _MIXES
         if len(axes) != 1:
             return _MIXES
-        if node.op == "reshape":
+        if isinstance(node.op, p.Reshape):
             return self._reshaped(x, role, node, axes[0])
-        # These pick rows of their first operand, and a product sums over one axis of each.
-        summed = {"take": {0: 0}, "scatter_add": {0: 0, 1: 0, 2: 0}, "matmul": {0: -1, 1: -2}}
-        for index, at in summed.get(node.op, {}).items():
-            operand = node.inputs[index]
-            if operand in sequences and sequences[operand].axis == at % len(operand.shape):
+        for index, operand in enumerate(node.inputs):
+            mixed = _mixed_axes(node.op, index, len(operand.shape))
+            if operand in sequences and sequences[operand].axis in mixed:
                 return _MIXES
         for operand, other in sequences.items():
             if operand.shape[other.axis] != node.shape[axes[0]]:
@@ -151,10 +155,9 @@ class Timeline:
         ]
         tests: dict[Node | None, Node] = {}  # each comparison, with its lengths
         for user, source in uses:
-            steps = source.loop.steps if source.op == "step" else source.size
-            if source.op in ("step", "iota") and self.varies(steps):
+            if self.varies(steps := _counted(source)):
                 lengths = _limit_of(source, user)
-                if lengths is None or lengths.op != "input" or not self.is_steps(steps):
+                if lengths is None or not isinstance(lengths.op, p.Input) or not self.is_steps(steps):
                     raise CannotStream("it uses a step's number, which starts again in every chunk")
                 if lengths not in fed:
                     raise CannotStream("its sequence lengths are stored: make them an input")
@@ -167,9 +170,44 @@ class Timeline:
         return {fed[node] for node in tests.values()}
 
 
+def _mixed_axes(op: p.Primitive, operand: int, ndim: int) -> Collection[int]:
+    """Those of an operand along which an element of the result may read other places than its own.
+
+    It may leave out an axis whose dim changes. What is not listed is taken to mix all.
+    """
+    match op:
+        case p.Take():
+            return [0] if operand == 0 else []
+        case p.ScatterRows():
+            return [0]
+        case p.Gather(axis):
+            return [axis] if operand == 0 else []
+        case p.Scatter(_, axis) | p.Cumulative(_, axis):
+            return [axis]
+        case p.Matmul():
+            return [ndim - 1 - operand]
+        case p.ArgSort():
+            return [ndim - 1]
+        case p.Pad(before, after, between):
+            return [i for i in range(ndim) if (before[i], after[i], between[i]) != (0, 0, 0)]
+        case p.Convolve() | p.ConvolveTransposed() | p.MaxPool() | p.SumPool() if operand == 0:
+            return range(1, ndim)
+        case p.Reduce() | p.Concat() | p.Merge() | p.CustomResult():
+            return []
+    return [] if op.is_view or op.is_elementwise else range(ndim)
+
+
+def _counted(node: Node) -> Dim:
+    """How many places a node numbers, if it is such a number."""
+    match node.op:
+        case p.Index(Scan(steps=count)) | p.Iota(count):
+            return count
+    return 0
+
+
 def _is_alias(node: Node) -> bool:
     """A narrow type would not hold every step's number."""
-    return node.op in VIEWS or (node.op == "cast" and node.dtype.itemsize >= 4)
+    return node.op.is_view or (isinstance(node.op, p.Cast) and node.dtype.itemsize >= 4)
 
 
 def _source(node: Node) -> Node:
@@ -180,13 +218,13 @@ def _source(node: Node) -> Node:
 
 def _limit_of(position: Node, test: Node | None) -> Node | None:
     """The L of `position < L` or `L <= position`."""
-    if test is None or test.op not in ("lt", "le"):
+    if test is None or test.op not in (p.lt, p.le):
         return None
-    left, right = map(_source, test.inputs if test.op == "lt" else test.inputs[::-1])
+    left, right = map(_source, test.inputs if test.op is p.lt else test.inputs[::-1])
     return right if left is position else None
 
 
 def _caps(node: Node | None, lengths: Node, tests: Mapping[Node | None, Node]) -> bool:
     """The minimum of `t < lengths` and the lengths is the former."""
-    sources = [_source(x) for x in node.inputs] if node and node.op == "minimum" else []
-    return any(tests.get(x) is lengths and x.op == "lt" for x in sources)
+    sources = [_source(x) for x in node.inputs] if node and node.op is p.minimum else []
+    return any(tests.get(x) is lengths and x.op is p.lt for x in sources)

@@ -16,13 +16,13 @@ from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.graph import rewrite
 from netrt.ir.dims import evaluate
-from netrt.ir.tracing.trace import Signature
+from netrt.ir.tracing.trace import Trace
 from netrt.operators.pytree import is_array
 from netrt.runtime.blobs import as_array, check_room
 
 # The blobs of one chunk take about this much, unless that leaves too few steps to be efficient.
 _CHUNK_BYTES, _FEWEST_STEPS = 1 << 22, 16
-_MOST_SIGNATURES, _MOST_SHAPES = 16, 1024
+_MOST_TRACES, _MOST_SHAPES = 16, 1024
 
 
 class Stepper:
@@ -43,7 +43,7 @@ class Stepper:
         starts = [name for state in plan.nets.states for name in (state.initial, state.sequence)]
         self._start = Subgraph(subgraph.loaded, plan.nets.start, starts)
         self._admitted: set[Hashable] = set()
-        self._signatures: list[Signature] = []
+        self._traces: list[Trace] = []
 
     def admit(self, blobs: Mapping[str, Any]) -> None:
         """Raise if the net cannot stream chunks of these shapes, whatever it did with the examples.
@@ -58,7 +58,7 @@ class Stepper:
         for name, (axis, width) in self._plan.sequences.items():
             if name in examples and examples[name].shape[axis : axis + 1] in ((0,), (width,)):
                 examples[name] = with_steps(examples[name], axis, width)
-        is_new = all(self._symbols(known, examples) is None for known in self._signatures)
+        is_new = all(self._symbols(known, examples) is None for known in self._traces)
         if is_new and all(x.size for x in examples.values()):
             subgraph = self._subgraph
             net = rewrite.prune(self.advance.net, (), subgraph.outputs)
@@ -70,7 +70,7 @@ class Stepper:
                 return
             if len(plan.nets.states) != len(self.states):
                 raise CannotStream("other loops would carry states than with the first shapes")
-            self._signatures = [plan.signature, *self._signatures[:_MOST_SIGNATURES]]
+            self._traces = [plan.trace, *self._traces[:_MOST_TRACES]]
         if len(self._admitted) >= _MOST_SHAPES:
             self._admitted = set()
         self._admitted.add(shapes)
@@ -126,7 +126,7 @@ class Stepper:
     def _bounds(self, blobs: Mapping[str, Any]) -> list[int]:
         """Where the chunks start, and where the last one ends."""
         plan = self._plan
-        symbols = self._symbols(plan.signature, blobs)
+        symbols = self._symbols(plan.trace, blobs)
         counts = {blobs[name].shape[axis] / width for name, (axis, width) in plan.sequences.items()}
         if symbols is None or len(counts) != 1:
             return []
@@ -134,10 +134,10 @@ class Stepper:
         chunks = math.ceil(steps / max(_FEWEST_STEPS, _CHUNK_BYTES // max(step_bytes, 1)))
         return [steps * index // chunks for index in range(chunks + 1)]
 
-    def _symbols(self, signature: Signature, blobs: Mapping[str, Any]) -> dict[str, int] | None:
+    def _symbols(self, trace: Trace, blobs: Mapping[str, Any]) -> dict[str, int] | None:
         key = np.zeros(1, np.uint64)  # the inputs that have no name are the random key
         values: dict[Any, Any] = {**self._subgraph.loaded.weights, **blobs}
-        return signature.match([values.get(label, key) for label in signature.labels])
+        return trace.match([values.get(label, key) for label in trace.labels])
 
     def _chunk(self, blobs: Mapping[str, Any], start: int, stop: int | None) -> dict[str, Any]:
         chunk = dict(blobs)

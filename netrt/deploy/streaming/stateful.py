@@ -11,12 +11,12 @@ from netrt.deploy.streaming.stream import CannotStream
 from netrt.graph import rewrite
 from netrt.ir import dims
 from netrt.ir.dims import Dim
-from netrt.ir.graph import Graph, Node, replace, walk
-from netrt.ir.tracing.trace import Signature
+from netrt.ir.graph import Graph, Node, walk
+from netrt.ir.tracing.trace import Trace
 from netrt.ir.tracing.traced import Untraceable
 from netrt.operators.recurrent.loop import Loop
 from netrt.proto import NetDef, OperatorDef
-from netrt.runtime.calls import Call, prepare
+from netrt.runtime.calls import prepare
 from netrt.runtime.traced_calls import UntraceableCall
 
 _RANDOM = Mixed("it draws random numbers, which would be others in every chunk")
@@ -29,7 +29,7 @@ class StatefulNet:
     sequences: dict[str, tuple[int, int]]  # an input's time axis, and a step's entries on it
     results: dict[str, int]  # the time axis of each output that has one
     lengths: set[str]
-    signature: Signature
+    trace: Trace
     bytes_per_step: Dim  # of the blobs outside the loops
 
 
@@ -80,7 +80,7 @@ def make_stateful(
             timeline.role(node, str(each.call))
     results = {name: _time_axis(timeline, name, node) for name, node in traced.outputs.items()}
     lengths = timeline.lengths(_reached(traced, streamed), fed)
-    _check_conditions(timeline, traced.signature, examples)
+    _check_conditions(timeline, traced.trace, examples)
     size = dims.total(
         node.size * node.dtype.itemsize
         for node in {node for each in traced.calls for node in each.written.values()}
@@ -91,44 +91,26 @@ def make_stateful(
         sequences,
         {name: axis for name, axis in results.items() if axis is not None},
         lengths,
-        traced.signature,
+        traced.trace,
         dims.substitute(size, dict.fromkeys(symbols, 1)),
     )
 
 
-def _check_conditions(timeline: Timeline, signature: Signature, fed: Container[Any]) -> None:
+def _check_conditions(timeline: Timeline, trace: Trace, fed: Container[Any]) -> None:
     """The trace must be that of every chunk, and of the whole."""
-    if any(map(timeline.varies, signature.nonnegative)):
+    if any(map(timeline.tells_chunks_apart, trace.program.guards)):
         raise CannotStream(
             "an operator treats short sequences otherwise than long ones, "
             "as a Slice with a fixed end does"
         )
-    for label in (signature.labels[index] for index in signature.values):
+    for label in (trace.labels[index] for index in trace.values):
         if label in fed:
             raise CannotStream(f"a shape depends on the values of the input {label!r}")
 
 
 def _reached(traced: Analysis, streamed: Sequence[TracedCall]) -> Graph:
-    """What the outputs and the states depend on, without the indices that TopK computes."""
-    ranked = {
-        each.written[name]: each.read[each.call.inputs[0]]
-        for each in traced.calls
-        for name in _ranked(each.call)
-    }
-    roots = (*traced.outputs.values(), *(x for each in streamed for x in each.written.values()))
-    rebuilt: dict[Node, Node] = {}
-
-    def without_indices(original: Node, node: Node) -> Node:
-        if original in ranked:
-            node = Node("top_k", [rebuilt[ranked[original]]], node.shape, node.dtype)
-        return rebuilt.setdefault(original, node)
-
-    return replace(roots, without_indices)
-
-
-def _ranked(call: Call) -> Sequence[str]:
-    """TopK works along one axis, but its trace finds the values by their flat positions."""
-    return call.outputs[:2] if call.op.type == "TopK" else ()
+    """The outputs and the states."""
+    return (*traced.outputs.values(), *(x for each in streamed for x in each.written.values()))
 
 
 def _streamed_loops(calls: Sequence[TracedCall]) -> list[TracedCall]:
@@ -188,10 +170,6 @@ def _known_role(timeline: Timeline, each: TracedCall, output: str, streamed: boo
             return Mixed(f"each step of {call} overwrites the previous one's row of {output!r}")
     if streamed:
         return Stepwise(0) if timeline.is_steps(shape[0]) else Latest()
-    if output in _ranked(call):
-        role = timeline.roles[each.read[call.inputs[0]]]
-        if not isinstance(role, Stepwise) or timeline.varies(shape[role.axis]):
-            return role
     return None
 
 
