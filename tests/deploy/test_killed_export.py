@@ -12,7 +12,7 @@ import pytest
 
 from netrt import ModelHelper, Predictor, brew
 from netrt.deploy.caffe2 import signature
-from netrt.deploy.onnx import writer
+from netrt.onnx.writing import file as writer
 from netrt.formats.net_files import read_net
 from tests.deploy.models import trained
 from tests.formats.test_atomic import listing
@@ -22,7 +22,7 @@ X = np.ones((1, 32), np.float32)
 # A kill leaves what is on the disk at that moment. So copy that before each change of a folder.
 SNAPSHOTS = """
 import json, shutil, sys
-from netrt.deploy.onnx import writer
+from netrt.onnx.writing import file as writer
 from tests.deploy.test_killed_export import layers
 
 folder, name = sys.argv[1:]

@@ -24,10 +24,10 @@ def write_onnx(
     if importlib.util.find_spec("onnx") is None:
         raise Error("writing an ONNX file needs the package onnx: pip install 'netrt[onnx]'")
     from netrt.deploy.onnx.axes import trace_with_dynamic_axes
-    from netrt.deploy.onnx.passes import optimized
+    from netrt.onnx.writing.passes import optimized
     from netrt.deploy.onnx.tracing import TraceableModel
-    from netrt.deploy.onnx.translation import translate
-    from netrt.deploy.onnx.writer import write_graph
+    from netrt.onnx.writing.translation import translate
+    from netrt.onnx.writing.file import write_graph
 
     try:
         traceable = TraceableModel(model, _input_types(model, examples or {}))

@@ -18,7 +18,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from netrt.deploy.model import TensorType
-from netrt.deploy.onnx.passes import optimized, with_dims
+from netrt.onnx.writing.passes import optimized, with_dims
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel, needs_values
 from netrt.errors import Error
 from netrt.ir import dims

@@ -14,7 +14,8 @@ import pytest
 import netrt
 from netrt import Error, core
 from netrt.deploy.model import TensorType
-from netrt.deploy.onnx import write_onnx, writer
+from netrt.deploy.onnx import write_onnx
+from netrt.onnx.writing import file as writer
 from netrt.proto import NetDef
 from tests.compiler.harness import assert_same, normal
 from tests.deploy.onnx.harness import (

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from netrt.deploy.onnx import arithmetic
-from netrt.deploy.onnx.values import INT64, Body, Builder, Port, Value
+from netrt.onnx.writing import arithmetic
+from netrt.onnx.writing.values import INT64, Body, Builder, Port, Value
 from netrt.ir.dims import Dims
 from netrt.ir.graph import Loop, Node
 

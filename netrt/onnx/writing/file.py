@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from netrt.deploy.onnx.values import Body, Port, Value
+from netrt.onnx.writing.values import Body, Port, Value
 from netrt.errors import Error
 from netrt.formats.atomic import remove_spares, replace_with_data, replacing
 from netrt.ir.graph import Loop, walk

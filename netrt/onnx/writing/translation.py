@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netrt.deploy.onnx import arithmetic
-from netrt.deploy.onnx.arithmetic import from_ordered, ordered, widened
-from netrt.deploy.onnx.scan import Scan
+from netrt.onnx.writing import arithmetic
+from netrt.onnx.writing.arithmetic import from_ordered, ordered, widened
+from netrt.onnx.writing.control import Scan
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel
-from netrt.deploy.onnx.values import INT64, Builder, Port, Value
+from netrt.onnx.writing.values import INT64, Builder, Port, Value
 from netrt.ir import build
 from netrt.ir.dims import Dim, Dims, Polynomial
 from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, Graph, Loop, Node, users

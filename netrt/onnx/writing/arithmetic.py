@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netrt.deploy.onnx.values import INT64, Builder, Value
+from netrt.onnx.writing.values import INT64, Builder, Value
 from netrt.devices.device import HOST
 from netrt.ir.graph import DType
 
