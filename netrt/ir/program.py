@@ -65,6 +65,11 @@ class Program:
         return [*dict.fromkeys(name for dims in shapes for x in dims for name in symbols_of(x))]
 
     @property
+    def rests_on_assumptions(self) -> bool:
+        """Whether valid inputs may fail a check, and must then be left to the array code."""
+        return any(check.message == ASSUMPTION for check in self.checks)
+
+    @property
     def roots(self) -> Graph:
         """The outputs, and then the flag of each check."""
         return (*self.outputs.values(), *(check.failed for check in self.checks))

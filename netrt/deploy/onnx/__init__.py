@@ -1,8 +1,6 @@
 """Export to ONNX. No operator or cell has a translation: a net is traced, and its primitives do.
 
-`tracing` makes the graph, `axes` finds which of its dims may vary, `passes` reshapes it,
-`translation` turns its nodes into the ONNX operators of `values`, with the help of `arithmetic`
-and `scan`, and `writer` makes the file.
+`tracing` makes the program, `axes` finds which of its dims may vary, and `netrt.onnx` writes it.
 """
 
 import importlib.util
@@ -24,16 +22,13 @@ def write_onnx(
     if importlib.util.find_spec("onnx") is None:
         raise Error("writing an ONNX file needs the package onnx: pip install 'netrt[onnx]'")
     from netrt.deploy.onnx.axes import trace_with_dynamic_axes
-    from netrt.onnx.writing.passes import optimized
     from netrt.deploy.onnx.tracing import TraceableModel
-    from netrt.onnx.writing.translation import translate
-    from netrt.onnx.writing.file import write_graph
+    from netrt.onnx.writing import write_program
 
     try:
         traceable = TraceableModel(model, _input_types(model, examples or {}))
-        graph, sizes = trace_with_dynamic_axes(traceable)
-        inputs, outputs = translate(optimized(graph), traceable, sizes)
-        write_graph(model.net.name, inputs, outputs, path)
+        program, counts = trace_with_dynamic_axes(traceable)
+        write_program(program, path, model.net.name, counts)
     except Error as error:
         raise Error(f"cannot export the net {model.net.name!r} to ONNX: {error}") from error
 

@@ -9,6 +9,7 @@ Code may also take another path where an answer would have been different. So at
 compared with the traces of such shapes, and an axis for which they differ is given up too.
 """
 
+import dataclasses
 import itertools
 import math
 import re
@@ -18,22 +19,26 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from netrt.deploy.model import TensorType
-from netrt.onnx.writing.passes import optimized, with_dims
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel, needs_values
 from netrt.errors import Error
 from netrt.ir import dims
 from netrt.ir.dims import SMALLEST_SYMBOL, Dim, Polynomial, evaluate, symbol, symbols_of
-from netrt.ir.graph import Graph, fingerprint, walk
+from netrt.ir.graph import Graph, fingerprint, regions_in, walk
+from netrt.ir.primitives import ArrayType
+from netrt.ir.program import Program
+from netrt.ir.regions import Scan
 from netrt.ir.simplify import simplify
+from netrt.ir.substitution import with_dims
 from netrt.ir.tracing.guards import Guards
+from netrt.onnx.writing.passes import optimized
 
 Point = dict[str, int]  # a value for each symbol
 
 _VALUE = -1  # in place of an axis: the value of an input that is one integer
 
 
-def trace_with_dynamic_axes(model: TraceableModel) -> tuple[Graph, Sizes]:
-    """A graph, and the sizes of its inputs, whose symbols may be anything from 1 up."""
+def trace_with_dynamic_axes(model: TraceableModel) -> tuple[Program, dict[str, Dim]]:
+    """A program, and the symbols that are values of its inputs. Any may be anything from 1 up."""
     axes = _Axes(model.types)
     try:
         model.trace(axes.sizes.at(axes.example), Guards({}))
@@ -47,17 +52,30 @@ def trace_with_dynamic_axes(model: TraceableModel) -> tuple[Graph, Sizes]:
     while True:
         answers = _Answers(axes.example)
         try:
-            graph = model.trace(axes.sizes, answers)
+            program = model.trace(axes.sizes, answers)
         except Error:
             if not answers.needed and not answers.doubts():
                 raise
             axes.accept(answers.needed[0] if answers.needed else answers.culprit())
             continue
+        graph = _outputs(program)
         if fact := next(iter(answers.needed), None) or _telling_fact(model, graph, axes, answers):
             axes.accept(fact)
         else:
             names = axes.readable_names(graph)
-            return with_dims(graph, names), axes.sizes.at(names)
+            return _renamed(program, names), axes.sizes.at(names).counts
+
+
+def _outputs(program: Program) -> Graph:
+    return tuple(program.outputs.values())
+
+
+def _renamed(program: Program, names: Mapping[str, Dim]) -> Program:
+    inputs = {
+        name: ArrayType(tuple(dims.substitute(dim, names) for dim in shape), dtype)
+        for name, (shape, dtype) in program.inputs.items()
+    }
+    return dataclasses.replace(program.transformed(lambda x: with_dims(x, names)), inputs=inputs)
 
 
 class _Fact(NamedTuple):
@@ -191,7 +209,7 @@ class _Axes:
 
     def readable_names(self, graph: Graph) -> dict[str, Dim]:
         shapes = self.sizes.shapes
-        counted = _symbols(node.loop.steps for node in walk(graph) if node.op == "loop")
+        counted = _symbols(_step_counts(graph))
         steps = counted & _symbols(itertools.chain(*shapes.values()))
         # The batch is beside the steps, or else in front of the results.
         leading = [shape[:2] for shape in shapes.values() if steps & _symbols(shape)]
@@ -243,7 +261,7 @@ def _differs(model: TraceableModel, graph: Graph, axes: _Axes, point: Point) -> 
     """Whether the file might give another result than netrt. Either may fail instead."""
     try:
         # Still with symbols, since the tracer spells some things differently for numbers.
-        expected = model.trace(axes.sizes, Guards(point), probing=True)
+        expected = _outputs(model.trace(axes.sizes, Guards(point, probing=True)))
     except Error:
         return False
     actual = with_dims(graph, point)
@@ -257,4 +275,8 @@ def _differs(model: TraceableModel, graph: Graph, axes: _Axes, point: Point) -> 
 
 
 def _has_empty_loop(graph: Graph) -> bool:
-    return any(node.op == "loop" and node.loop.steps == 0 for node in walk(graph))
+    return 0 in _step_counts(graph)
+
+
+def _step_counts(graph: Graph) -> list[Dim]:
+    return [region.steps for region in regions_in(graph) if isinstance(region, Scan)]

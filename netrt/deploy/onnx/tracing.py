@@ -1,22 +1,19 @@
-"""A model as a graph in which convolution, pooling, top-k and running totals are nodes."""
+"""A model as a program, for inputs of given sizes."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netrt.deploy.model import Model, TensorType
-from netrt.devices.arrays import Shape, Step
 from netrt.devices.device import HOST
-from netrt.devices.windows import Window, Windows, positions_in
 from netrt.errors import Error, did_you_mean
 from netrt.ir import build
 from netrt.ir.dims import Dim, Dims, substitute
-from netrt.ir.graph import Graph, Node, walk
+from netrt.ir.graph import walk
+from netrt.ir.program import Program
 from netrt.ir.tracing.guards import Guards
-from netrt.ir.tracing.paths import in_every_case
 from netrt.ir.tracing.traced import Traced, Untraceable
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.pytree import flatten
@@ -48,11 +45,13 @@ def needs_values(name: str) -> Error:
 
 
 class TraceableModel:
-    """An `input` node's number is a place in `names`: the model's inputs, then its weights."""
+    """An `Input` node's number is a place in `names`: the model's inputs, then its weights."""
 
     def __init__(self, model: Model, types: Mapping[str, TensorType]) -> None:
         self.types, self.outputs = types, list(dict.fromkeys(model.outputs))
-        self.weights = {name: x for name, x in model.weights.items() if name not in types}
+        stored = {name: x for name, x in model.weights.items() if name not in types}
+        self.weights = {name: x for name, x in stored.items() if _holds_numbers(x)}
+        self._opaque = dict.fromkeys(stored.keys() - self.weights.keys(), object())
         self.names = [*types, *self.weights]
         self.counted: dict[str, None] = {}  # the inputs whose count some trace has used
         self._calls = prepare(model.net)
@@ -64,24 +63,25 @@ class TraceableModel:
             if dtype.kind not in "biuf":
                 raise Error(f"expected numbers or booleans as the input {name!r}, got {dtype}")
 
-    def trace(self, sizes: Sizes, guards: Guards, probing: bool = False) -> Graph:
-        """The outputs, for inputs of these sizes. What `xp.require` checks is left out.
-
-        With `probing` the code sees symbols, but the nodes get their examples.
-        """
-        tracer = _ExportTracer(guards, probing)
+    def trace(self, sizes: Sizes, guards: Guards) -> Program:
+        """With probing guards the code sees symbols, but the nodes get their examples."""
+        tracer = Tracer(guards)
         given = {
             name: self._input(tracer, n, sizes) if name in self.types else self._weight(tracer, n)
             for n, name in enumerate(self.names)
         }
         try:
-            outputs = in_every_case(tracer, lambda: Step(self._run(tracer, dict(given)))).carried
+            outputs, checks = tracer.in_region(
+                None, lambda: self._run(tracer, given | self._opaque)
+            )
         except Untraceable:  # which an operator would have wrapped
             names = ", ".join(str(call) for call in self._calls if call.record.control_flow)
             raise Error(
                 f"the outputs' shapes or types depend on which way the net branches ({names})"
             ) from None
-        return tuple(cast(Traced, x).node for x in outputs)
+        inputs = {name: x.node.type for name, x in given.items()}
+        named = {name: x.node for name, x in zip(self.outputs, outputs, strict=True)}
+        return Program(inputs, named, checks, weights=self.weights)
 
     def _input(self, tracer: Tracer, number: int, sizes: Sizes) -> Traced:
         name, wrap = self.names[number], tracer.guards.wrap
@@ -100,8 +100,6 @@ class TraceableModel:
 
     def _weight(self, tracer: Tracer, number: int) -> Any:
         weight = self.weights[self.names[number]]
-        if not isinstance(weight, np.ndarray) or weight.dtype.hasobject:
-            return object()  # code may not depend on what it holds
         node = build.input_(number, weight.shape, weight.dtype)
         return Traced(tracer, node, weight.shape, lambda: weight.astype(object))
 
@@ -118,94 +116,12 @@ class TraceableModel:
         return [blobs[name] for name in self.outputs]
 
 
+def _holds_numbers(blob: object) -> bool:
+    return isinstance(blob, np.ndarray) and not blob.dtype.hasobject
+
+
 def _refuse_randomness(call: Call, arrays: Sequence[Any]) -> None:
     if call.random and _RANDOM_KEY in walk(x.node for x in arrays):
         drawing = [part for part in call.walk() if part.record.random]
         culprit = next((x for x in drawing if not x.keywords.get("is_test")), drawing[0])
         raise Error(f"the operator {culprit} draws random numbers")
-
-
-class _ExportTracer(Tracer):
-    """Where ONNX Runtime has no kernel for a sliding window, the composition is inherited."""
-
-    _has_branched = False
-
-    def assume(self, condition: Traced) -> bool:
-        raise Untraceable("what it does depends on its inputs' values, through xp.assume")
-
-    def to_extents(self, x: Traced) -> tuple[int, ...]:
-        dims = super().to_extents(x)
-        self._has_branched |= bool(self.course and self.course.asked)
-        return dims
-
-    def _row_numbers(self, table: Traced, indices: Traced) -> Traced:
-        rows = super()._row_numbers(table, indices)
-        if self._has_branched:  # the branch that is not taken runs too, and must not fail
-            rows = self.minimum(self.maximum(rows, 0), table.shape[0] - 1)
-        return rows
-
-    def running_total(self, x: Any) -> Any:
-        return Traced(self, Node("running_total", [x.node], x.node.shape, x.dtype), x.shape)
-
-    def top_k(self, x: Any, k: int) -> Any:
-        keys = self.where(x != x, math.inf, x) if x.dtype.kind == "f" else x
-        shape = (*x.shape[:-1], int(k))
-        node = Node("top_k", [keys.node], self.dims(shape), np.dtype(np.int64))
-        return Traced(self, node, shape)
-
-    def convolve(self, x: Any, w: Any, sweeps: Windows, groups: int) -> Any:
-        if not _has_kernel(x, w):
-            return super().convolve(x, w, sweeps, groups)
-        shape = (x.shape[0], w.shape[0], *positions_in(x.shape[2:], sweeps))
-        return self._sliding("convolve", [x, w], shape, sweeps, group=groups)
-
-    def convolve_image_gradient(
-        self, dy: Any, w: Any, dims: Shape, sweeps: Windows, groups: int
-    ) -> Any:
-        if not _has_kernel(dy, w):
-            return super().convolve_image_gradient(dy, w, dims, sweeps, groups)
-        unmet = tuple(
-            int(sweep.before + dim + sweep.after - (count - 1) * sweep.stride - sweep.span)
-            for sweep, dim, count in zip(sweeps, dims, dy.shape[2:], strict=True)
-        )
-        shape = (dy.shape[0], w.shape[1] * groups, *dims)
-        return self._sliding(
-            "convolve_transposed", [dy, w], shape, sweeps, group=groups, output_padding=unmet
-        )
-
-    def max_pool(self, x: Any, sweeps: Windows) -> Any:
-        if 0 in x.shape or not all(map(_always_meets_a_pixel, sweeps)):
-            return super().max_pool(x, sweeps)
-        shape = (*x.shape[:2], *positions_in(x.shape[2:], sweeps))
-        return self._sliding("max_pool", [x], shape, sweeps)
-
-    def sum_pool(self, x: Any, sweeps: Windows) -> Any:
-        if not _has_kernel(x) or not all(
-            sweep.dilation == 1 and _always_meets_a_pixel(sweep) for sweep in sweeps
-        ):
-            return super().sum_pool(x, sweeps)
-        shape = (*x.shape[:2], *positions_in(x.shape[2:], sweeps))
-        means = self._sliding("average_pool", [x], shape, sweeps, count_include_pad=1)
-        return means * math.prod(sweep.kernel for sweep in sweeps)
-
-    def _sliding(
-        self, op: str, operands: Sequence[Traced], shape: Shape, sweeps: Windows, **others: Any
-    ) -> Traced:
-        """The node's attribute is the items of the ONNX operator's attributes."""
-        kernel, stride, dilation, before, after = (
-            tuple(map(int, column)) for column in zip(*sweeps, strict=True)
-        )
-        attributes = {"kernel_shape": kernel, "strides": stride, "pads": before + after, **others}
-        if set(dilation) != {1}:
-            attributes["dilations"] = dilation
-        inputs, dtype = [x.node for x in operands], operands[0].dtype
-        node = Node(op, inputs, self.dims(shape), dtype, tuple(attributes.items()))
-        return Traced(self, node, shape)
-
-
-def _has_kernel(*operands: Traced) -> bool:
-    return all(x.dtype != np.float64 and 0 not in x.shape for x in operands)
-
-
-def _always_meets_a_pixel(sweep: Window) -> bool:
-    return max(sweep.before, sweep.after) < (sweep.kernel if sweep.dilation == 1 else 1)

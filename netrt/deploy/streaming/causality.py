@@ -157,7 +157,11 @@ class Timeline:
         for user, source in uses:
             if self.varies(steps := _counted(source)):
                 lengths = _limit_of(source, user)
-                if lengths is None or not isinstance(lengths.op, p.Input) or not self.is_steps(steps):
+                if (
+                    lengths is None
+                    or not isinstance(lengths.op, p.Input)
+                    or not self.is_steps(steps)
+                ):
                     raise CannotStream("it uses a step's number, which starts again in every chunk")
                 if lengths not in fed:
                     raise CannotStream("its sequence lengths are stored: make them an input")

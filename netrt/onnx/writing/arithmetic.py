@@ -4,50 +4,40 @@ Those are float32, float64, int32 and int64. Any other type is widened for the o
 result is cast back, which rounds or wraps around as NumPy does.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from netrt.ir import primitives as p
+from netrt.ir.primitives import DType
 from netrt.onnx.writing.values import INT64, Builder, Value
-from netrt.devices.device import HOST
-from netrt.ir.graph import DType
 
-# For each element-wise primitive: ONNX's operator, if there is one, and NumPy's for constants.
-_ELEMENTWISE: dict[str, tuple[str | None, Callable[..., Any]]] = {
-    "neg": ("Neg", np.negative),
-    "abs": ("Abs", np.abs),
-    "floor": ("Floor", np.floor),
-    "sqrt": ("Sqrt", np.sqrt),
-    "exp": ("Exp", np.exp),
-    "log": ("Log", np.log),
-    "tanh": ("Tanh", np.tanh),
-    "sigmoid": ("Sigmoid", HOST.arrays.sigmoid),
-    "not": ("Not", np.invert),
-    "add": ("Add", np.add),
-    "sub": ("Sub", np.subtract),
-    "mul": ("Mul", np.multiply),
-    "div": ("Div", np.divide),
-    "pow": ("Pow", np.power),
-    "maximum": ("Max", np.maximum),
-    "minimum": ("Min", np.minimum),
-    "and": ("And", np.bitwise_and),
-    "or": ("Or", np.bitwise_or),
-    "xor": ("Xor", np.bitwise_xor),
-    "lt": ("Less", np.less),
-    "le": ("LessOrEqual", np.less_equal),
-    "eq": ("Equal", np.equal),
-    "ne": (None, np.not_equal),
-    "where": ("Where", np.where),
-    "floordiv": (None, np.floor_divide),
-    "mod": (None, np.mod),
-    "shift_right": (None, np.right_shift),
+OPERATORS = {
+    p.neg: "Neg",
+    p.abs_: "Abs",
+    p.floor: "Floor",
+    p.round_: "Round",
+    p.sqrt: "Sqrt",
+    p.exp: "Exp",
+    p.log: "Log",
+    p.tanh: "Tanh",
+    p.sigmoid: "Sigmoid",
+    p.not_: "Not",
+    p.add: "Add",
+    p.sub: "Sub",
+    p.mul: "Mul",
+    p.div: "Div",
+    p.power: "Pow",
+    p.maximum: "Max",
+    p.minimum: "Min",
+    p.and_: "And",
+    p.or_: "Or",
+    p.xor: "Xor",
+    p.lt: "Less",
+    p.le: "LessOrEqual",
+    p.eq: "Equal",
+    p.where: "Where",
 }
-
-
-def on_constants(op: str, arrays: Sequence[Any]) -> Any:
-    with np.errstate(all="ignore"):
-        return _ELEMENTWISE[op][1](*arrays)
 
 
 def widened(b: Builder, x: Value) -> Value:
@@ -70,31 +60,33 @@ def _top_bit_flipped(b: Builder, x: Value) -> Value:
     return b("BitwiseXor", x, b.constant(np.iinfo(INT64).min))
 
 
-def elementwise(b: Builder, op: str, operands: Sequence[Value]) -> Value:
+def elementwise(b: Builder, op: p.Elementwise, operands: Sequence[Value]) -> Value:
     """The operands broadcast against each other."""
-    name, dtype, x, y = _ELEMENTWISE[op][0] or "", operands[-1].dtype, operands[0], operands[-1]
+    name, dtype, x, y = OPERATORS.get(op, ""), operands[-1].dtype, operands[0], operands[-1]
     match op:
-        case "not" | "and" | "or" | "xor":
+        case p.not_ | p.and_ | p.or_ | p.xor:
             return b(name if dtype.kind == "b" else f"Bitwise{name}", *operands)
-        case "lt" | "le":
+        case p.lt | p.le:
             return b(name, ordered(b, x), ordered(b, y), dtype=bool)
-        case "eq":
+        case p.eq:
             return b(name, widened(b, x), widened(b, y), dtype=bool)
-        case "ne":
-            return b("Not", elementwise(b, "eq", operands))
-        case "abs" if dtype.kind in "bu":
+        case p.ne:
+            return b("Not", elementwise(b, p.eq, operands))
+        case p.abs_ if dtype.kind in "bu":
             return x
-        case "maximum" if dtype.kind == "f" and _is_zero(y):
+        case p.maximum if dtype.kind == "f" and _is_zero(y):
             return b.cast(b("Relu", widened(b, x)), dtype)
-        case "maximum" | "minimum":
+        case p.maximum | p.minimum:
             return from_ordered(b, b(name, ordered(b, x), ordered(b, y)), dtype)
-        case "where":
+        case p.where:
             choices = [widened(b, choice) for choice in operands[1:]]
             return b.cast(b(name, x, *choices, dtype=choices[0].dtype), dtype)
-        case "floordiv" | "mod":
+        case p.floordiv | p.mod:
             return b.cast(_divided(b, op, x, y), dtype)
-        case "shift_right":
-            return b.cast(_shifted(b, x, y), dtype)
+        case p.fmod:
+            return b.cast(b("Mod", widened(b, x), widened(b, y), fmod=1), dtype)
+        case p.shift_left | p.shift_right:
+            return b.cast(_shifted(b, op, x, y), dtype)
     return b.cast(b(name, *(widened(b, operand) for operand in operands)), dtype)
 
 
@@ -102,27 +94,42 @@ def _is_zero(x: Value) -> bool:
     return x.array is not None and x.array.ndim == 0 and not x.array
 
 
-def _divided(b: Builder, op: str, x: Value, y: Value) -> Value:
-    if y.array is None or not y.array.all():  # a zero would end the run, if not the process
-        zero = elementwise(b, "eq", [y, b.constant(0, y.dtype)])
-        y = elementwise(b, "where", [zero, b.constant(1, y.dtype), y])
+def _divided(b: Builder, op: p.Elementwise, x: Value, y: Value) -> Value:
+    if y.array is not None and (y.array > 0).all():
+        return _divided_safely(b, op, x, y)
+    # A zero would end the run, if not the process, and so would the lowest integer by -1.
+    zero, one = b.constant(0, y.dtype), b.constant(1, y.dtype)
+    is_zero = is_special = elementwise(b, p.eq, [y, zero])
+    if y.dtype.kind == "i":
+        is_special = b("Or", is_zero, elementwise(b, p.eq, [y, b.constant(-1, y.dtype)]))
+    result = _divided_safely(b, op, x, elementwise(b, p.where, [is_special, one, y]))
+    special = elementwise(b, p.mul, [x, y]) if op is p.floordiv else zero
+    return elementwise(b, p.where, [is_special, special, b.cast(result, y.dtype)])
+
+
+def _divided_safely(b: Builder, op: p.Elementwise, x: Value, y: Value) -> Value:
     if x.dtype == np.uint64:
-        return b("Mod" if op == "mod" else "Div", x, y)
+        return b("Mod" if op is p.mod else "Div", x, y)
     x, y = widened(b, x), widened(b, y)
     rest = b("Mod", x, y)
-    if op == "mod":
+    if op is p.mod:
         return rest
     # Div rounds toward zero, and Mod does not: where they disagree, the quotient is one too high.
     quotient = b("Div", x, y)
-    too_high = elementwise(b, "ne", [rest, b("Sub", x, b("Mul", quotient, y))])
+    too_high = elementwise(b, p.ne, [rest, b("Sub", x, b("Mul", quotient, y))])
     return b("Sub", quotient, b.cast(too_high, x.dtype))
 
 
-def _shifted(b: Builder, x: Value, bits: Value) -> Value:
+def _shifted(b: Builder, op: p.Elementwise, x: Value, bits: Value) -> Value:
     """ONNX shifts only unsigned numbers, so a negative one is inverted before and after."""
-    if x.dtype.kind == "u":
-        return b("BitShift", b.cast(x, np.uint64), b.cast(bits, np.uint64), direction="RIGHT")
-    x = b.cast(x, INT64)
-    signs = b("Neg", b.cast(b("Less", x, b.constant(0), dtype=bool), INT64))
-    shifted = _shifted(b, b.cast(b("BitwiseXor", x, signs), np.uint64), bits)
-    return b("BitwiseXor", b.cast(shifted, INT64), signs)
+    if op is p.shift_right and x.dtype.kind == "i":
+        x = b.cast(x, INT64)
+        signs = b("Neg", b.cast(b("Less", x, b.constant(0), dtype=bool), INT64))
+        shifted = _shifted(b, op, b.cast(b("BitwiseXor", x, signs), np.uint64), bits)
+        return b("BitwiseXor", b.cast(shifted, INT64), signs)
+    x, bits = b.cast(x, np.uint64), b.cast(bits, np.uint64)
+    shifted = b("BitShift", x, bits, direction="RIGHT" if op is p.shift_right else "LEFT")
+    if bits.array is not None and (bits.array < 64).all():
+        return shifted
+    is_within = elementwise(b, p.lt, [bits, b.constant(64, np.uint64)])
+    return elementwise(b, p.where, [is_within, shifted, b.constant(0, np.uint64)])

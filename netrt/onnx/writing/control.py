@@ -1,74 +1,102 @@
-"""A loop of the traced graph as ONNX's Scan."""
+"""Scans, whiles and conds as ONNX's Scan, Loop and If."""
 
 import numpy as np
 
+from netrt.ir import primitives as p
+from netrt.ir.dims import Dims
+from netrt.ir.regions import Scan, While
 from netrt.onnx.writing import arithmetic
 from netrt.onnx.writing.values import INT64, Body, Builder, Port, Value
-from netrt.ir.dims import Dims
-from netrt.ir.graph import Loop, Node
 
 
-class Scan:
+class LoopOperator:
     """Gathers what a loop reads and gives. A state's key is a carry's index or a total's node."""
 
-    def __init__(self, b: Builder, loop: Loop) -> None:
+    def __init__(self, b: Builder, loop: Scan | While) -> None:
         self._b, self._loop = b, loop
-        self.value = Value("Scan", INT64, scope=loop.parent)
+        self.value = Value("Scan" if isinstance(loop, Scan) else "Loop", INT64, scope=loop.parent)
         self._states: dict[object, Port] = {}
         self._carried: dict[object, tuple[Value, Value]] = {}  # the first value, and the next
         self._finals: dict[object, Value] = {}
         self._rows: list[tuple[Value, Port]] = []
         self._stacks: list[tuple[Value, Port]] = []
+        self._iteration = self._parameter(INT64, "iteration")  # of a while
 
     def step(self) -> Value:
-        return self.row(self._b.cast(self._b.numbers_below(self._loop.steps), np.int32), ())
+        b = self._b
+        if isinstance(self._loop, While):
+            return b.cast(self._iteration, np.int32)
+        return self.row(b.cast(b.numbers_below(self._loop.steps), np.int32), ())
 
     def row(self, sequence: Value, shape: Dims) -> Value:
-        row = Value("parameter", sequence.dtype, scope=self._loop, label="row")
+        row = self._parameter(sequence.dtype, "row")
         self._rows.append((sequence, Port(row, shape)))
         return row
 
-    def state(self, key: object, like: Node) -> Value:
-        state = Value("parameter", like.dtype, scope=self._loop, label="state")
-        return self._states.setdefault(key, Port(state, like.shape)).value
+    def state(self, key: object, like: p.Typed) -> Value:
+        state = Port(self._parameter(like.dtype, "state"), like.shape)
+        return self._states.setdefault(key, state).value
 
     def carry(self, key: object, first: Value, following: Value) -> None:
         self._carried[key] = first, following
 
     def final(self, key: object) -> Value:
-        return self._finals.setdefault(key, self._result(self._states[key].value))
+        return self._finals.setdefault(key, self.value.result(self._states[key].value.dtype))
 
     def stack(self, x: Port) -> Value:
-        self._stacks.append((self._result(x.value), x))
+        self._stacks.append((self.value.result(x.value.dtype), x))
         return self._stacks[-1][0]
 
-    def total(self, node: Node, x: Value) -> Value:
+    def collect(self, x: Port, shape: Dims) -> Value:
+        """Without a step, a Loop does not know the shape of its rows."""
         b = self._b
-        zeros = b("Expand", b.constant(0, x.dtype), b.vector(node.shape))
-        self.carry(node, zeros, arithmetic.elementwise(b, "add", [self.state(node, node), x]))
+        rows = b("Reshape", self.stack(x), b.vector((-1, *x.shape)))
+        padded = b("Concat", rows, b.zeros(shape, x.value.dtype), axis=0)
+        return b("Slice", padded, b.vector([0]), b.vector(shape[:1]))
+
+    def total(self, node: p.Typed, x: Value) -> Value:
+        following = arithmetic.elementwise(self._b, p.add, [self.state(node, node), x])
+        self.carry(node, self._b.zeros(node.shape, x.dtype), following)
         return self.final(node)
 
     def close(self) -> None:
-        if not self._rows:  # a Scan counts its steps by its sequences
-            self.step()
-        keys, scan = list(self._carried), self.value
-        for index, result in enumerate([*map(self.final, keys), *(x for x, _ in self._stacks)]):
-            result.index, scan.results = index, index + 1
-        scan.operands = [
-            *(self._carried[key][0] for key in keys),
-            *(sequence for sequence, _ in self._rows),
-        ]
-        following = [Port(self._carried[key][1], self._states[key].shape) for key in keys]
-        scan.body = Body(
-            self._loop,
-            [*(self._states[key] for key in keys), *(row for _, row in self._rows)],
-            [*following, *(x for _, x in self._stacks)],
-        )
-        scan.attributes = {"num_scan_inputs": len(self._rows)}
-        if self._loop.reverse:
-            scan.attributes["scan_input_directions"] = [1] * len(self._rows)
-            if self._stacks:
-                scan.attributes["scan_output_directions"] = [1] * len(self._stacks)
+        keys, operator, loop = list(self._carried), self.value, self._loop
+        operator.number([*map(self.final, keys), *(x for x, _ in self._stacks)])
+        operands = [self._carried[key][0] for key in keys]
+        inputs = [self._states[key] for key in keys]
+        outputs = [Port(self._carried[key][1], self._states[key].shape) for key in keys]
+        if isinstance(loop, While):
+            most = np.iinfo(INT64).max if loop.max_steps is None else loop.max_steps
+            operands[:0] = self._b.scalar(most), operands[0]
+            inputs[:0] = Port(self._iteration, ()), Port(self._parameter(p.BOOL, "goes_on"), ())
+            outputs[:0] = outputs[:1]
+        else:
+            if not self._rows:  # a Scan counts its steps by its sequences
+                self.step()
+            operands += [sequence for sequence, _ in self._rows]
+            inputs += [row for _, row in self._rows]
+            operator.attributes = {"num_scan_inputs": len(self._rows)}
+            if loop.reverse:
+                operator.attributes["scan_input_directions"] = [1] * len(self._rows)
+                if self._stacks:
+                    operator.attributes["scan_output_directions"] = [1] * len(self._stacks)
+        operator.operands = operands
+        operator.bodies = {"body": Body(loop, inputs, [*outputs, *(x for _, x in self._stacks)])}
 
-    def _result(self, like: Value) -> Value:
-        return Value("result", like.dtype, [self.value], scope=self._loop.parent)
+    def _parameter(self, dtype: p.DType, label: str) -> Value:
+        return Value("parameter", dtype, scope=self._loop, label=label)
+
+
+class IfOperator:
+    def __init__(self, cond: p.Cond, predicate: Value) -> None:
+        self.value = Value("If", INT64, [predicate], scope=cond.if_true.parent)
+        self.value.bodies["then_branch"] = Body(cond.if_true, [], [])
+        self.value.bodies["else_branch"] = Body(cond.if_false, [], [])
+        self._results: list[Value] = []
+
+    def merge(self, if_true: Port, if_false: Port) -> Value:
+        for body, port in zip(self.value.bodies.values(), (if_true, if_false), strict=True):
+            body.outputs.append(port)
+        self._results.append(self.value.result(if_true.value.dtype))
+        self.value.number(self._results)
+        return self._results[-1]

@@ -10,10 +10,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from netrt.onnx.writing.values import Body, Port, Value
 from netrt.errors import Error
 from netrt.formats.atomic import remove_spares, replace_with_data, replacing
-from netrt.ir.graph import Loop, walk
+from netrt.ir.graph import walk
+from netrt.ir.regions import Region
+from netrt.onnx.writing.values import Body, Port, Value
 
 OPSET, IR_VERSION = 18, 8  # the first with bitwise operators
 
@@ -73,7 +74,7 @@ def _store_outside(
 
 
 class _Layout:
-    """Gives each value a name, and a place in the main graph or in the body of a Scan."""
+    """Gives each value a name, and a place in the main graph or in a body."""
 
     def __init__(self, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> None:
         if "" in inputs or "" in outputs:
@@ -89,7 +90,7 @@ class _Layout:
                 )
             if value.array is None:
                 self._names.setdefault(_source(value), name)
-        self._operators: dict[Loop | None, list[Value]] = {}
+        self._operators: dict[Region | None, list[Value]] = {}
         self.constants: dict[str, NDArray[Any]] = {}
         for value in walk(port.value for port in outputs.values()):
             if value.array is not None:
@@ -105,7 +106,7 @@ class _Layout:
         return graph
 
     def _graph(
-        self, name: str, scope: Loop | None, inputs: Iterable[Port], outputs: Mapping[str, Port]
+        self, name: str, scope: Region | None, inputs: Iterable[Port], outputs: Mapping[str, Port]
     ) -> onnx.GraphProto:
         nodes = [self._node(value) for value in self._operators.get(scope, ())]
         nodes += [
@@ -120,15 +121,14 @@ class _Layout:
 
     def _body(self, body: Body) -> onnx.GraphProto:
         outputs = {self._new_name("next"): port for port in body.outputs}
-        return self._graph(self._new_name("step"), body.loop, body.inputs, outputs)
+        return self._graph(self._new_name("step"), body.region, body.inputs, outputs)
 
     def _node(self, value: Value) -> onnx.NodeProto:
         attributes: dict[str, Any] = {
             key: _data_type(x) if isinstance(x, np.dtype) else x
             for key, x in value.attributes.items()
         }
-        if value.body:
-            attributes["body"] = self._body(value.body)
+        attributes |= {key: self._body(body) for key, body in value.bodies.items()}
         results = [self._result_name(value, index) for index in range(value.results)]
         return helper.make_node(value.op, [*map(self._name, value.operands)], results, **attributes)
 

@@ -1,70 +1,61 @@
-"""Each primitive of the traced graph as ONNX operators. What only rearranges or combines weights
+"""Each primitive as ONNX operators. What only rearranges or combines weights
 is done here instead, with NumPy.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from netrt.onnx.writing import arithmetic
-from netrt.onnx.writing.arithmetic import from_ordered, ordered, widened
-from netrt.onnx.writing.control import Scan
-from netrt.deploy.onnx.tracing import Sizes, TraceableModel
-from netrt.onnx.writing.values import INT64, Builder, Port, Value
+from netrt.devices.device import HOST
 from netrt.ir import build
+from netrt.ir import primitives as p
 from netrt.ir.dims import Dim, Dims, Polynomial
-from netrt.ir.graph import ELEMENTWISE, LOOP_RESULTS, Graph, Loop, Node, users
+from netrt.ir.graph import Graph, Node, users
+from netrt.ir.regions import Region
+from netrt.ir.simplify import uniform_value
+from netrt.onnx.writing import arithmetic, windows
+from netrt.onnx.writing.arithmetic import from_ordered, ordered, widened
+from netrt.onnx.writing.control import IfOperator, LoopOperator
+from netrt.onnx.writing.values import INT64, Builder, Port, Value
 
-_SLIDING = {
-    "convolve": "Conv",
-    "convolve_transposed": "ConvTranspose",
-    "max_pool": "MaxPool",
-    "average_pool": "AveragePool",
-}
-
-
-def translate(
-    graph: Graph, model: TraceableModel, sizes: Sizes
-) -> tuple[dict[str, Port], dict[str, Port]]:
-    """The inputs and the outputs of the ONNX graph."""
-    inputs = {
-        name: Port(Value("parameter", model.types[name].dtype), shape)
-        for name, shape in sizes.shapes.items()
-    }
-    counts = {count: inputs[name].value for name, count in sizes.counts.items()}
-    b = Builder(list(inputs.values()), counts)
-
-    def source(number: int) -> Value:
-        name = model.names[number]
-        if name in inputs:
-            return inputs[name].value
-        return b.constant(model.weights[name], model.weights[name].dtype, name)
-
-    translation = _Translation(graph, b, source)
-    return inputs, dict(zip(model.outputs, map(translation.port, graph), strict=True))
+_FOLDED = p.Reshape, p.Transpose, p.Slice, p.Concat, p.Cast, p.Elementwise
+_SCATTERS = dict(zip(p.Reduction, ("add", "mul", "max", "min"), strict=True))
 
 
-class _Translation:
-    def __init__(self, graph: Graph, b: Builder, source: Callable[[int], Value]) -> None:
-        self._b, self._source = b, source
+def has_operator(node: Node) -> bool:
+    """Whether ONNX has something better than a primitive's decomposition."""
+    match node.op:
+        case p.Sliding() as op:
+            return windows.has_kernel(node, op)
+        case p.Cumulative(reduction):
+            return reduction is p.Reduction.SUM
+        case p.ArgSort():
+            return True
+    return node.op in arithmetic.OPERATORS and node.dtype.kind == "f"
+
+
+class Translation:
+    def __init__(self, graph: Graph, b: Builder, inputs: Sequence[Value]) -> None:
+        self._b, self._inputs = b, inputs
         self._users = users(graph)
         self._values: dict[Node, Value] = {}
-        self._scans: dict[Loop, Scan] = {}
+        self._loops: dict[Region, LoopOperator] = {}
+        self._ifs: dict[Node, IfOperator] = {}
+        self._means: dict[Node, Value] = {}  # of the windows of each `SumPool`
         for node in self._users:
             self._values[node] = self._folded(node) or self._translated(node)
-        for scan in self._scans.values():
-            scan.close()
+        for loop in self._loops.values():
+            loop.close()
 
     def port(self, node: Node) -> Port:
         return Port(self._values[node], node.shape)
 
     def _operands(self, node: Node) -> list[Value]:
         """Element-wise operators broadcast by themselves, as long as the result is full size."""
-        sources = [x.inputs[0] if x.op == "broadcast" else x for x in node.inputs]
-        if node.op not in ELEMENTWISE or not all(
+        sources = [x.inputs[0] if isinstance(x.op, p.Broadcast) else x for x in node.inputs]
+        if not node.op.is_elementwise or not all(
             any(x.shape[axis] == dim for x in sources) for axis, dim in enumerate(node.shape)
         ):
             return [self._values[x] for x in node.inputs]
@@ -82,141 +73,158 @@ class _Translation:
         """A node's value as a constant, if that takes no more room than its operands do."""
         operands = self._operands(node)
         arrays = [x.array for x in operands if x.array is not None]
-        shape = [dim for dim in node.shape if isinstance(dim, int)]
-        if not arrays or len(arrays) < len(operands) or len(shape) < len(node.shape):
+        if not isinstance(node.op, _FOLDED) or len(arrays) < len(operands):
             return None
-        if math.prod(shape) > sum(x.size for x in arrays):
+        if not all(isinstance(dim, int) for dim in (*node.shape, *node.op.dims)):
             return None
-        if (array := _computed(node, arrays, shape)) is None:
+        widens = node.dtype.itemsize > arrays[-1].itemsize
+        if widens or math.prod(p.ints(node.shape)) > sum(x.size for x in arrays):
             return None
+        with np.errstate(all="ignore"):
+            array = node.op.evaluate(HOST.arrays, *arrays)
         label = next((x.label for x in operands if x.label), "")
         return self._b.constant(array, node.dtype, label)
 
     def _translated(self, node: Node) -> Value:
-        if node.op in ("step", "row", "carry", "loop", *LOOP_RESULTS):
+        if isinstance(node.op, p.Capture | p.Cond | p.Merge):
+            return self._of_cond(node)
+        if isinstance(node.op, p.Parameter | p.Control | p.Result):
             return self._of_loop(node)
         if not node.inputs:
             return self._leaf(node)
         b, operands = self._b, self._operands(node)
-        x, before = operands[0], node.inputs[0].shape
+        x = operands[0]
         match node.op:
-            case "cast":
+            case p.Cast():
                 return b.cast(x, node.dtype)
-            case "add" if biased := self._with_bias(node, *operands):
+            case p.add if biased := self._with_bias(node, *operands):
                 return biased
-            case op if op in ELEMENTWISE:
+            case p.div if means := self._window_means(*node.inputs):
+                return means
+            case p.Elementwise() as op:
                 return arithmetic.elementwise(b, op, operands)
-            case "reshape":
-                return _reshaped(b, x, before, node.shape)
-            case "transpose":
-                return b("Transpose", x, perm=node.attribute)
-            case "broadcast":
+            case p.Reshape():
+                return _reshaped(b, x, node.inputs[0].shape, node.shape)
+            case p.Transpose(axes):
+                return b("Transpose", x, perm=axes)
+            case p.Broadcast():
                 return b("Expand", x, b.vector(node.shape))
-            case "slice":
-                return _sliced(b, x, node)
-            case "concat":
-                return b("Concat", *operands, axis=node.attribute)
-            case "sum" | "max" | "min":
-                axes = b.constant([i for i, dim in enumerate(before) if dim != node.shape[i]])
-                if node.op == "sum":
-                    return b.cast(b("ReduceSum", widened(b, x), axes), node.dtype)
-                extreme = b(f"Reduce{node.op.title()}", ordered(b, x), axes)
-                return from_ordered(b, extreme, node.dtype)
-            case "matmul":
+            case p.Slice() as op:
+                return _sliced(b, x, op, node.inputs[0].shape)
+            case p.Concat(axis):
+                return b("Concat", *operands, axis=axis)
+            case p.Reduce() as op:
+                return _reduced(b, x, op)
+            case p.Matmul():
                 return b.cast(b("MatMul", *(widened(b, y) for y in operands)), node.dtype)
-            case "take":
-                return b("Gather", *operands)
-            case "scatter_add":
-                return self._scattered(node, *operands)
-            case "running_total":
-                return b.cast(b("CumSum", widened(b, x), b.scalar(0)), node.dtype)
-            case "top_k":
-                ranking = b("TopK", ordered(b, x), b.vector(node.shape[-1:]))
-                ranking.results = 2
-                return Value("result", INT64, [ranking], scope=ranking.scope, index=1)
-        wide = [widened(b, y) for y in operands]
-        return b.cast(b(_SLIDING[node.op], *wide, **dict(node.attribute)), node.dtype)
+            case p.Take():
+                return b("Gather", *operands)  # which fails on most indices that are out of range
+            case p.ScatterRows(reduction):
+                return _scattered(b, node, reduction, *operands)
+            case p.Cumulative(_, axis):
+                return b.cast(b("CumSum", widened(b, x), b.scalar(axis)), node.dtype)
+            case p.ArgSort() as op:
+                return _ranking(b, x, op)
+            case p.SumPool() as op:
+                self._means[node] = means = windows.slide(b, node, op, operands)
+                return b.cast(b("Mul", means, b.constant(op.window_size, means.dtype)), node.dtype)
+            case p.Sliding() as op:
+                return b.cast(windows.slide(b, node, op, operands), node.dtype)
+        raise AssertionError(node.op)
 
     def _leaf(self, node: Node) -> Value:
         b = self._b
         match node.op:
-            case "input":
-                return self._source(node.attribute)
-            case "constant":
-                shape: Any = node.shape
-                array = np.frombuffer(node.attribute, node.dtype).reshape(shape)
-                return b.constant(array, node.dtype)
-            case "scalar" if isinstance(node.attribute, Polynomial):
-                return b.cast(b.scalar(node.attribute), node.dtype)
-            case "scalar":
-                return b.constant(node.attribute, node.dtype)
-        return b.cast(b.numbers_below(node.shape[0]), node.dtype)
+            case p.Input(index):
+                return self._inputs[index]
+            case p.Scalar(Polynomial() as dim):
+                return b.cast(b.scalar(dim), node.dtype)
+            case p.Iota(count):
+                return b.cast(b.numbers_below(count), node.dtype)
+        return b.constant(node.op.evaluate(HOST.arrays), node.dtype)
 
     def _with_bias(self, node: Node, y: Value, bias: Value) -> Value | None:
         """A convolution takes a bias for each channel as its third input."""
-        convolved = node.inputs[0].op in ("convolve", "convolve_transposed")
+        convolved = isinstance(node.inputs[0].op, p.Convolve | p.ConvolveTransposed)
         if not convolved or y.op == "Cast" or bias.array is None:
             return None
-        per_channel = build.replaced((1,) * len(node.shape), 1, node.shape[1])
+        per_channel = p.replaced((1,) * len(node.shape), 1, node.shape[1])
         if bias.array.shape != per_channel or self._users[node.inputs[0]] != [node]:
             return None
         vector = self._b.constant(bias.array.ravel(), bias.dtype, bias.label)
         return self._b(y.op, *y.operands, vector, **y.attributes)
 
-    def _scattered(self, node: Node, table: Value, rows: Value, updates: Value) -> Value:
-        # Not ScatterND, whose rows ONNX Runtime may add from several threads at once.
-        b = self._b
-        column = b("Unsqueeze", rows, b.constant([1]))
-        places = b("Expand", column, b.vector(node.inputs[2].shape))
-        sums = b("ScatterElements", widened(b, table), places, widened(b, updates), reduction="add")
-        return b.cast(sums, node.dtype)
+    def _window_means(self, sums: Node, divisor: Node) -> Value | None:
+        """ONNX has only the means, so they are not multiplied and divided again."""
+        if isinstance(sums.op, p.SumPool) and uniform_value(divisor) == sums.op.window_size:
+            return self._b.cast(self._means[sums], sums.dtype)
+        return None
+
+    def _of_cond(self, node: Node) -> Value:
+        x = self._values[node.inputs[0]]
+        match node.op:
+            case p.Capture(branch):  # a weight stays a constant, for its views to be folded
+                return x if x.array is not None else Value("Identity", x.dtype, [x], scope=branch)
+            case p.Cond() as cond:
+                self._ifs[node] = IfOperator(cond, x)
+                return self._ifs[node].value
+        return self._ifs[node.inputs[0]].merge(*map(self.port, node.inputs[1:]))
 
     def _of_loop(self, node: Node) -> Value:
-        loop = node.inputs[1].loop if node.op == "row" else node.loop
-        if loop not in self._scans:
-            self._scans[loop] = Scan(self._b, loop)
-        scan = self._scans[loop]
+        region: Any = (node.op.regions or node.inputs[0].op.regions)[0]
+        if region not in self._loops:
+            self._loops[region] = LoopOperator(self._b, region)
+        loop = self._loops[region]
         match node.op:
-            case "step":
-                if all(x and x.op == "row" and x.inputs[0] is not node for x in self._users[node]):
-                    return scan.value  # a Scan finds its rows without their number
-                return scan.step()
-            case "row":
-                return scan.row(self._values[node.inputs[0]], node.shape)
-            case "carry":
-                return scan.state(node.attribute[1], node)
-            case "loop":
+            case p.Index():
+                return loop.step()
+            case p.Row():
+                return loop.row(self._values[node.inputs[0]], node.shape)
+            case p.Carry(index=index):
+                return loop.state(index, node)
+            case p.Loop():
                 for index, (first, following) in enumerate(build.carried_values(node)):
-                    scan.state(index, first)
-                    scan.carry(index, self._values[first], self._values[following])
-                return scan.value
-            case "final":
-                return scan.final(node.attribute)
-            case "stack":
-                return scan.stack(self.port(node.inputs[1]))
-        return scan.total(node, self._values[node.inputs[1]])
+                    loop.state(index, first)
+                    loop.carry(index, self._values[first], self._values[following])
+                return loop.value
+            case p.Final(index):
+                return loop.final(index)
+            case p.Stack():
+                return loop.stack(self.port(node.inputs[1]))
+            case p.Collect():
+                return loop.collect(self.port(node.inputs[1]), node.shape)
+        return loop.total(node, self._values[node.inputs[1]])
 
 
-def _computed(node: Node, arrays: Sequence[NDArray[Any]], shape: Sequence[int]) -> Any:
-    x = arrays[0]
-    match node.op:
-        case "reshape":
-            return x.reshape(shape)
-        case "transpose":
-            return x.transpose(node.attribute)
-        case "concat":
-            return np.concatenate(arrays, node.attribute)
-        case "slice" if all(isinstance(start, int) for start in node.attribute[0]):
-            ahead = x[
-                tuple(slice(start, None, by) for start, by in zip(*node.attribute, strict=True))
-            ]
-            return ahead[tuple(map(slice, shape))]
-        case "cast" if node.dtype.itemsize <= x.dtype.itemsize:
-            with np.errstate(all="ignore"):
-                return x.astype(node.dtype)
-        case op if op in ELEMENTWISE - {"cast"}:
-            return arithmetic.on_constants(op, arrays)
-    return None
+def _reduced(b: Builder, x: Value, op: p.Reduce) -> Value:
+    name, axes = f"Reduce{op.reduction.value.title()}", b.constant(op.axes)
+    if op.reduction in (p.Reduction.SUM, p.Reduction.PROD):
+        return b.cast(b(name, widened(b, x), axes), x.dtype)
+    return from_ordered(b, b(name, ordered(b, x), axes), x.dtype)
+
+
+def _scattered(
+    b: Builder, node: Node, reduction: p.Reduction, table: Value, rows: Value, updates: Value
+) -> Value:
+    """Not ScatterND, whose rows ONNX Runtime may add from several threads at once."""
+    count, dtype = b.scalar(node.shape[0]), table.dtype
+    bounds = b("GreaterOrEqual", rows, b.scalar(0), dtype=bool), b("Less", rows, count, dtype=bool)
+    rows = b("Where", b("And", *bounds), rows, count, dtype=INT64)  # a spare row takes the others
+    places = b("Expand", b("Unsqueeze", rows, b.constant([1])), b.vector(node.inputs[2].shape))
+    table = widened(b, b("Concat", table, b.zeros((1, node.shape[1]), dtype), axis=0))
+    table = b("ScatterElements", table, places, widened(b, updates), reduction=_SCATTERS[reduction])
+    return b.cast(b("Slice", table, b.vector([0]), b.vector(node.shape[:1])), dtype)
+
+
+def _ranking(b: Builder, x: Value, op: p.ArgSort) -> Value:
+    keys = ordered(b, x)
+    if x.dtype.kind == "f":  # TopK has no place for NaN, so it gets that of infinity
+        nan, top = b("IsNaN", keys, dtype=bool), b.constant(np.inf, np.float64)
+        keys = b("Min", b.cast(keys, np.float64), b.constant(np.finfo(np.float64).max, np.float64))
+        keys = b("Where", nan, top, keys, dtype=np.float64)
+    ranking = b("TopK", keys, b.vector([op.count]), largest=int(op.descending))
+    ranking.number([ranking.result(keys.dtype), indices := ranking.result(INT64)])
+    return indices
 
 
 def _reshaped(b: Builder, x: Value, old: Dims, new: Dims) -> Value:
@@ -239,11 +247,11 @@ def _inserted_ones(short: Dims, long: Dims) -> list[int]:
     return axes if fits else []
 
 
-def _sliced(b: Builder, x: Value, node: Node) -> Value:
+def _sliced(b: Builder, x: Value, op: p.Slice, before: Dims) -> Value:
     """Backward, a Slice clamps its start so that it is never empty. So it only turns axes round."""
     forward: list[tuple[Dim, Dim, int, int]] = []
     backward: list[tuple[Dim, Dim, int, int]] = []
-    columns = zip(*node.attribute, node.shape, node.inputs[0].shape, strict=True)
+    columns = zip(op.starts, op.steps, op.shape, before, strict=True)
     for axis, (start, step, count, dim) in enumerate(columns):
         if step < 0:
             start, step = start + (count - 1) * step, -step

@@ -1,7 +1,7 @@
 """ONNX operators as a graph of values, before they have names or an order.
 
-As in the compiler's graph, a value that nothing reads is not there, and a value is in the body of
-a Scan exactly when it depends on a parameter of that body.
+As in a program's graph, a value that nothing reads is not there, and a value is in the body of a
+Scan, Loop or If exactly when it depends on a value that starts in that body.
 """
 
 from __future__ import annotations
@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from netrt.ir.dims import Dim, Dims, Polynomial, symbol
-from netrt.ir.graph import DType, Loop, depth
+from netrt.ir.dims import Atom, Dim, Dims, FloorDiv, Minimum, Polynomial, symbol
+from netrt.ir.primitives import DType
+from netrt.ir.regions import Region, innermost
 
 INT64 = np.dtype(np.int64)
 _SMALL_BYTES = 256  # equal constants up to this size are stored once
@@ -33,17 +34,26 @@ class Value:
     dtype: DType
     operands: Sequence[Value] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
-    scope: Loop | None = None
+    scope: Region | None = None
     array: NDArray[Any] | None = None
     label: str = ""  # to name it by
     index: int = 0
     results: int = 1
-    body: Body | None = None
+    bodies: dict[str, Body] = field(default_factory=dict)  # by the name of their attribute
 
     @property
     def inputs(self) -> list[Value]:
         """All that must be computed before it."""
-        return [*self.operands, *(x.value for x in (self.body.outputs if self.body else ()))]
+        return [*self.operands, *(x.value for body in self.bodies.values() for x in body.outputs)]
+
+    def result(self, dtype: DType) -> Value:
+        return Value("result", dtype, [self], scope=self.scope)
+
+    def number(self, results: Sequence[Value]) -> None:
+        """Say that this operator has these results, in this order."""
+        self.results = len(results)
+        for index, result in enumerate(results):
+            result.index = index
 
 
 class Port(NamedTuple):
@@ -54,7 +64,7 @@ class Port(NamedTuple):
 
 
 class Body(NamedTuple):
-    loop: Loop
+    region: Region
     inputs: list[Port]
     outputs: list[Port]
 
@@ -78,7 +88,7 @@ class Builder:
         self, op: str, *operands: Value, dtype: DTypeLike | None = None, **attributes: Any
     ) -> Value:
         """By default the result has the first operand's type."""
-        scope = max((x.scope for x in operands), key=depth)
+        scope = innermost(x.scope for x in operands)
         kind = operands[0].dtype if dtype is None else np.dtype(dtype)
         key = op, operands, tuple(attributes.items())
         return self._known.setdefault(key, Value(op, kind, operands, attributes, scope))
@@ -89,6 +99,9 @@ class Builder:
         if label or array.nbytes > _SMALL_BYTES:
             return value
         return self._known.setdefault((array.dtype, array.shape, array.tobytes()), value)
+
+    def zeros(self, shape: Dims, dtype: DType) -> Value:
+        return self("Expand", self.constant(0, dtype), self.vector(shape))
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         if x.dtype == dtype:
@@ -117,8 +130,17 @@ class Builder:
         if not isinstance(dim, Polynomial):
             return self.constant([dim])
         terms = []
-        for symbols, factor in dim.terms:
-            factors = [self._symbols[symbol(name)] for name in symbols]
-            factors += [] if factor == 1 and symbols else [self.constant([factor])]
+        for atoms, factor in dim.terms:
+            factors = [*map(self._atom, atoms)]
+            factors += [] if factor == 1 and atoms else [self.constant([factor])]
             terms.append(functools.reduce(functools.partial(self, "Mul"), factors))
         return functools.reduce(functools.partial(self, "Add"), terms)
+
+    def _atom(self, atom: Atom) -> Value:
+        match atom:
+            case FloorDiv(dividend, divisor):
+                x, y = self._dim(dividend), self._dim(divisor)
+                return self("Div", self("Sub", x, self("Mod", x, y)), y)
+            case Minimum(left, right):
+                return self("Min", self._dim(left), self._dim(right))
+        return self._symbols[symbol(atom)]
