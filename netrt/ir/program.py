@@ -19,6 +19,8 @@ from netrt.ir.primitives import ArrayType, Typed
 from netrt.ir.printer import format_graph
 from netrt.ir.verifier import InvalidGraph, verify
 
+ASSUMPTION = "an assumption does not hold"  # the message of the check that `xp.assume` makes
+
 
 class Check(NamedTuple):
     """Something that the values must satisfy, such as an index being in range."""

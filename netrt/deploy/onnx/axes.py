@@ -22,7 +22,7 @@ from netrt.deploy.model import TensorType
 from netrt.deploy.onnx.tracing import Sizes, TraceableModel, needs_values
 from netrt.errors import Error
 from netrt.ir import dims
-from netrt.ir.dims import SMALLEST_SYMBOL, Dim, Polynomial, evaluate, symbol, symbols_of
+from netrt.ir.dims import Dim, Polynomial, evaluate, symbol, symbols_of
 from netrt.ir.graph import Graph, fingerprint, regions_in, walk
 from netrt.ir.primitives import ArrayType
 from netrt.ir.program import Program
@@ -30,6 +30,7 @@ from netrt.ir.regions import Scan
 from netrt.ir.simplify import simplify
 from netrt.ir.substitution import with_dims
 from netrt.ir.tracing.guards import Guards
+from netrt.ir.tracing.trace import SMALLEST_SYMBOL
 from netrt.onnx.writing.passes import optimized
 
 Point = dict[str, int]  # a value for each symbol

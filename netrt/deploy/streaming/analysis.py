@@ -10,10 +10,9 @@ import numpy as np
 from netrt.deploy.model import TensorType
 from netrt.errors import Error
 from netrt.graph import rewrite
-from netrt.ir.dims import SMALLEST_SYMBOL
 from netrt.ir.graph import Node
 from netrt.ir.primitives import replaced
-from netrt.ir.tracing.trace import NewInput, Trace, trace
+from netrt.ir.tracing.trace import SMALLEST_SYMBOL, NewInput, Trace, trace
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.pytree import is_array

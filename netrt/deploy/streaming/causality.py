@@ -10,10 +10,11 @@ from typing import NamedTuple, TypeAlias
 from netrt.deploy.streaming.stream import CannotStream
 from netrt.ir import dims
 from netrt.ir import primitives as p
-from netrt.ir.dims import SMALLEST_SYMBOL, Dim, Dims, Polynomial
+from netrt.ir.dims import Dim, Dims, Polynomial
 from netrt.ir.graph import Graph, Node, users, walk
 from netrt.ir.program import Guard
 from netrt.ir.regions import Scan, loop_around
+from netrt.ir.tracing.trace import SMALLEST_SYMBOL
 
 
 class Stepwise(NamedTuple):

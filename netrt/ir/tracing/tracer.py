@@ -14,13 +14,12 @@ from netrt.devices.windows import Window, Windows
 from netrt.errors import Error
 from netrt.ir import primitives as p
 from netrt.ir.graph import Graph, regions_in
-from netrt.ir.program import Check
+from netrt.ir.program import ASSUMPTION, Check
 from netrt.ir.tracing.guards import NoGuards, SymbolicInt
 from netrt.ir.tracing.loops import LoopRecorder
 from netrt.ir.tracing.traced import Untraceable
 
 _WIDEST_WINDOW = 1 << 14  # each of its elements takes a few nodes
-ASSUMPTION = "an assumption does not hold"  # the message of the check that `assume` makes
 
 
 def _function(op: p.Elementwise) -> Callable[..., Any]:
