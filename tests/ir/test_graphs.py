@@ -64,7 +64,7 @@ def test_fingerprints_tell_graphs_apart():
 def test_the_printer_shows_a_loop_as_a_block():
     def function(xp, x, h):
         return xp.scan(
-            lambda t, c, r: Step([xp.tanh(c[0])], [c[0] * r[0]]), len(x), [h], [x]
+            lambda t, c, r: Step([xp.tanh(c[0])], [c[0] * r[0]]), x.shape[0], [h], [x]
         ).stacked
 
     lines = format_graph(traced(function, X, H).program.graph).splitlines()

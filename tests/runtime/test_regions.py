@@ -281,7 +281,7 @@ def test_the_compiler_logs_each_stage(caplog):
         sequence_workspace("always").run(loop_of(lambda step, x, h: step.Add([x, h])))
     stages = [message.split(":")[0] for message in caplog.messages]
     assert stages[0] == "after trace"
-    assert {"after hoist_products", "after schedule", "after emit"} < set(stages)
+    assert {"after hoist_matmuls", "after schedule", "after emit"} < set(stages)
 
 
 def test_a_net_may_have_more_untraceable_operators_than_python_has_frames():
