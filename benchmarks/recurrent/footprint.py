@@ -25,7 +25,7 @@ def megabytes(field: str) -> float:
 def measure(runtime: str, work: Workload) -> list[float] | None:
     module = importlib.import_module(f"on_{runtime}")
     if runtime == "netrt":  # the peers' compilers are loaded by their imports too
-        importlib.import_module("netrt.runtime.variant")
+        importlib.import_module("netrt.runtime.specialization")
     Path("/proc/self/clear_refs").write_text("5")
     before = megabytes("VmRSS")
     for _, run in module.variants(work, len(os.sched_getaffinity(0))):

@@ -15,7 +15,7 @@ from netrt.graph.blobs import Blob, BlobReference, scoped_blob
 from netrt.graph.net import Net
 from netrt.graph.operator_def import CreateOperator, DataType
 from netrt.operators.backward import Backward
-from netrt.operators.control import ARRIVING, BEFORE, Block
+from netrt.operators.control.blocks import ARRIVING, BEFORE, Block
 from netrt.operators.definition import read_arguments
 from netrt.operators.registry import gradient
 from netrt.proto import NetDef, OperatorDef

@@ -10,7 +10,7 @@ from netrt.runtime.calls import Call, prepare
 from netrt.runtime.finite import watch
 from netrt.runtime.interpreter import Blobs
 from netrt.runtime.liveness import Kept, live_after
-from netrt.runtime.regions import Compilable, Interpreted, Region, run_regions, uncompiled
+from netrt.runtime.segments import Compilable, Interpreted, Region, run_regions, uncompiled
 
 
 class Executor:

@@ -13,7 +13,7 @@ from netrt.proto import CPU, CUDA, DeviceOption, NetDef
 from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.executor import Executor
-from netrt.runtime.regions import KIND_OF_ARRAY, Compilable
+from netrt.runtime.segments import KIND_OF_ARRAY, Compilable
 from netrt.runtime.settings import checks_finite, jit_mode
 
 if TYPE_CHECKING:

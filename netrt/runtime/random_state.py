@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from netrt.errors import Error
 from netrt.locks import ForkSafeLock
-from netrt.runtime.regions import Compilable
+from netrt.runtime.segments import Compilable
 
 _LOCK = ForkSafeLock()
 

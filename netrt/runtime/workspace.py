@@ -19,7 +19,7 @@ from netrt.runtime import checkpoints
 from netrt.runtime.blobs import device_of_blob, from_blob, to_blob
 from netrt.runtime.executor import Executor
 from netrt.runtime.random_state import RandomState, Runs, Seeds
-from netrt.runtime.regions import Compilable
+from netrt.runtime.segments import Compilable
 from netrt.runtime.settings import JitMode, checks_finite, jit_mode
 
 # A net that is run without being created is remembered, so that it too can come to be compiled.

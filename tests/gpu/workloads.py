@@ -52,7 +52,7 @@ def traced_program(work):
         raise _Traced(program)
 
     with (
-        mock.patch("netrt.runtime.variant.compile_program", stop),
+        mock.patch("netrt.runtime.specialization.compile_program", stop),
         pytest.raises(_Traced) as traced,
     ):
         ran(work, "always")

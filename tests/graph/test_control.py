@@ -177,7 +177,7 @@ def test_an_if_in_a_step_net(jit, monkeypatch):
     x = np.array([1.0, -50.0, 2.0, -1.0]).reshape(4, 1, 1)
     with monkeypatch.context() as patch:
         if jit == "always":  # the index -50 is out of range only in the branch that is not taken
-            patch.delattr("netrt.runtime.regions.Interpreted.run")
+            patch.delattr("netrt.runtime.segments.Interpreted.run")
         workspace = run(net, jit, x=x, h0=np.zeros(3), table=W)
     expected = [W[1], W[1] / 2, W[1] / 2 + W[2], W[1] / 4 + W[2] / 2]
     np.testing.assert_allclose(workspace.fetch(states)[:, 0], expected)

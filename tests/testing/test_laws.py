@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from netrt import Error, core, recurrent, rnn_cell
 from netrt.formats.arguments import find_argument
-from netrt.runtime.regions import Compilable
+from netrt.runtime.segments import Compilable
 from netrt.testing import hypothesis_test_util as hu
 from netrt.testing import laws
 from tests.testing import lawbreakers, subjects  # noqa: F401

@@ -301,7 +301,7 @@ def test_a_missing_blob_is_named_in_a_net_that_draws_numbers():
 
 
 def test_a_fault_of_the_compiler_leaves_the_net_to_the_interpreter(monkeypatch, caplog):
-    monkeypatch.setattr("netrt.runtime.variant.compile_program", lambda *_: 1 / 0)
+    monkeypatch.setattr("netrt.runtime.specialization.compile_program", lambda *_: 1 / 0)
     net = loop_of(lambda step, x, h: step.Add([x, h]))
     with pytest.raises(netrt.Error, match="the compiler failed with ZeroDivisionError"):
         sequence_workspace("always").run(net)

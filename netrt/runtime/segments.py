@@ -24,7 +24,7 @@ from netrt.runtime.interpreter import interpret
 from netrt.runtime.liveness import Kept, dead_after, live_after
 
 if TYPE_CHECKING:
-    from netrt.runtime.variant import Runner, Variant
+    from netrt.runtime.specialization import Runner, Variant
 
 
 _LOG = logging.getLogger("netrt.runtime")
@@ -177,7 +177,7 @@ class Compilable:
         self, values: dict[str | int, Any], blobs: BlobStore, key: RandomKey | None
     ) -> "Runner | None":
         """Returns None if instead it has given this region parts, to run in its place."""
-        from netrt.runtime.variant import TraceFailure, Variant  # loads the compiler
+        from netrt.runtime.specialization import TraceFailure, Variant  # loads the compiler
 
         varying = {
             axis for axis, seen in self._dims.items() if len(seen) >= _VALUES_BEFORE_SYMBOLIC

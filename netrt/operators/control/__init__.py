@@ -1,0 +1,3 @@
+"""If and While run nested nets on the blobs around them; Do gives a net blobs of its own."""
+
+from netrt.operators.control import blocks  # noqa: F401
