@@ -16,6 +16,7 @@ from netrt.graph.net import Net
 from netrt.graph.operator_def import CreateOperator, DataType
 from netrt.operators.backward import Backward
 from netrt.operators.control.blocks import ARRIVING, BEFORE, Block
+from netrt.operators.control.loops import WhileNets
 from netrt.operators.definition import read_arguments
 from netrt.operators.registry import gradient
 from netrt.proto import NetDef, OperatorDef
@@ -115,9 +116,9 @@ def _(g: Backward) -> None:
 
 @gradient("While")
 def _(g: Backward) -> None:
-    nets = read_arguments(g.op)
-    graded = _differentiate(g, [_only_do(g.op, nets["loop_net"])], every_run=True)
-    tests = nets["cond_net"].op if "cond_net" in nets else ()
+    nets: WhileNets = read_arguments(g.op)["nets"]
+    graded = _differentiate(g, [_only_do(g.op, nets.loop_net)], every_run=True)
+    tests = nets.cond_net.op if nets.cond_net else ()
     if changed := sorted(graded & set().union(*map(rewrite.blobs_written, tests))):
         raise Error(
             f"the gradient of While over {g.x[0]!r} depends on {changed[0]!r}, which its "

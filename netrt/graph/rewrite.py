@@ -1,13 +1,21 @@
 """Clone, prune and rename: functions from a NetDef to a new one, nested nets included."""
 
 import itertools
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 
 from google.protobuf import text_format
 
 from netrt.formats.arguments import find_argument, nested_nets, net_from_text
-from netrt.operators.definition import OWN_NAMESPACE, RECURRENT, held_nets, named_by, text_nets
+from netrt.operators.definition import (
+    OWN_NAMESPACE,
+    RECURRENT,
+    named_by,
+    runs_nets_in_place,
+    text_nets,
+)
+from netrt.operators.definition import all_operators as all_operators
 from netrt.operators.definition import blobs_read as blobs_read
+from netrt.operators.definition import blobs_written as blobs_written
 from netrt.operators.definition import free_blobs as free_blobs
 from netrt.proto import Argument, DeviceOption, NetDef, OperatorDef
 
@@ -67,14 +75,6 @@ def place(net: NetDef, device: DeviceOption) -> None:
         edit_held_nets(op, lambda inner: place(inner, device))
 
 
-def all_operators(ops: Iterable[OperatorDef]) -> Iterator[OperatorDef]:
-    """The operators and those of their nested nets, at any depth. For reading only."""
-    for op in ops:
-        yield op
-        for net in held_nets(op):
-            yield from all_operators(net.op)
-
-
 def all_names(ops: Iterable[OperatorDef]) -> set[str]:
     """Every blob name that the operators or their nested nets mention."""
     return {
@@ -82,12 +82,6 @@ def all_names(ops: Iterable[OperatorDef]) -> set[str]:
         for op in all_operators(ops)
         for name in (*op.input, *op.output, *named_by(op, *_BLOB_ARGUMENTS))
     }
-
-
-def blobs_written(op: OperatorDef) -> set[str]:
-    """An operator's outputs, and whatever its branches or its body may write around it."""
-    nets = nested_nets(op) if _is_control_flow(op) else []
-    return set(op.output).union(*(blobs_written(inner) for net in nets for inner in net.op))
 
 
 def prune(net: NetDef, inputs: Collection[str], outputs: Collection[str]) -> NetDef:
@@ -103,7 +97,7 @@ def prune(net: NetDef, inputs: Collection[str], outputs: Collection[str]) -> Net
         results = {name for name in blobs_written(op) if given_at.get(name) != index}
         if needed & results:
             kept.append(_copy_sparing(op, set(op.output) - results, net))
-            if not _is_control_flow(op):  # a branch may leave an output as it was
+            if not runs_nets_in_place(op):  # a branch may leave an output as it was
                 needed -= results
             needed.update(blobs_read(op))
         needed -= {name for name in op.output if given_at.get(name) == index}
@@ -164,11 +158,6 @@ def _names_within_loop(op: OperatorDef, names: Mapping[str, str]) -> dict[str, s
     for name in sorted(mentioned.intersection(inner.values()) - outer - inner.keys()):
         inner[name] = unused_name(name, {*mentioned, *inner.values()})
     return inner
-
-
-def _is_control_flow(op: OperatorDef) -> bool:
-    """Whether the operator runs nested nets directly on the blobs around it."""
-    return op.type not in (*RECURRENT, *OWN_NAMESPACE) and any(nested_nets(op))
 
 
 def _first_made_at(net: NetDef, name: str) -> int | None:

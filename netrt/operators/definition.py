@@ -70,6 +70,32 @@ def held_nets(op: OperatorDef) -> Iterator[NetDef]:
     yield from (net_from_text(argument.s) for argument in text_nets(op))
 
 
+def all_operators(ops: Iterable[OperatorDef]) -> Iterator[OperatorDef]:
+    """The operators and those of their nested nets, at any depth. For reading only."""
+    for op in ops:
+        yield op
+        for net in held_nets(op):
+            yield from all_operators(net.op)
+
+
+def runs_nets_in_place(op: OperatorDef) -> bool:
+    """Whether the operator runs nested nets directly on the blobs around it."""
+    return op.type not in (*RECURRENT, *OWN_NAMESPACE) and any(nested_nets(op))
+
+
+def operators_beside(op: OperatorDef) -> Iterator[OperatorDef]:
+    """An operator, and those in its branches or its body, which work on the same blobs."""
+    yield op
+    for net in nested_nets(op) if runs_nets_in_place(op) else ():
+        for inner in net.op:
+            yield from operators_beside(inner)
+
+
+def blobs_written(op: OperatorDef) -> set[str]:
+    """An operator's outputs, and whatever its branches or its body may write around it."""
+    return {name for each in operators_beside(op) for name in each.output}
+
+
 def blobs_read(op: OperatorDef) -> list[str]:
     """An operator's inputs, then the outer blobs that its nested nets read without being inputs."""
     outer: list[str] = []

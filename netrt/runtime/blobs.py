@@ -4,7 +4,6 @@ An array in a store is never written to, so blobs share memory freely, and an ar
 its version. The exception is `writable`, which hands out memory only while no other blob sees it.
 """
 
-import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from netrt.devices import copying
 from netrt.devices.device import HOST, Device, device_of, gpu_arrays, moved
 from netrt.devices.memory import SMALL_BYTES, check_allocation
 from netrt.errors import Error
@@ -19,7 +19,6 @@ from netrt.formats.tensors import BLOB_DTYPES
 from netrt.operators.pytree import flatten, is_array
 
 _NUMERIC_DTYPES = BLOB_DTYPES - {np.dtype(object)}
-_LARGE_BYTES = 1 << 19
 DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
@@ -176,12 +175,7 @@ def checked_copy(name: str, array: NDArray[Any]) -> NDArray[Any]:
         result = np.empty(array.shape, array.dtype)
     except MemoryError as error:
         raise Error(f"the blob {name!r}: {error}") from None
-    # Once compiled code has run, its threads are there to help.
-    pool = sys.modules.get("netrt.compiler.cpu.pool") if array.nbytes >= _LARGE_BYTES else None
-    if pool is None or array.dtype.hasobject or not array.flags.c_contiguous:
-        result[...] = array
-    else:
-        pool.copy(result.ctypes.data, array.ctypes.data, array.nbytes)
+    copying.copy(result, array)
     return result
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from netrt.devices.device import HOST, Device, device_from_option
 from netrt.errors import Error, did_you_mean
 from netrt.formats.net_files import MAX_NESTING
 from netrt.operators.definition import (
+    blobs_written,
     check_blob_counts,
     held_nets,
     named_by,
@@ -34,8 +35,8 @@ class Call:
     seed: int | None
     # Each nested net's calls, by the net's `id`; the net is kept so that the id stays its own.
     nested: dict[int, tuple[NetDef, list["Call"]]]
-    # By the same ids: `run(blobs, key)` for the nested nets that may be compiled on their own.
-    runners: dict[int, Callable[[Any, Any], None]] = field(default_factory=dict)
+    # `run_nested(id, blobs, key)`, if the nested nets may be compiled on their own.
+    run_nested: Callable[[int, Any, Any], None] | None = None
 
     def __post_init__(self) -> None:
         self.random = any(call.record.random for call in self.walk())
@@ -58,6 +59,15 @@ class Call:
         for _, calls in self.nested.values():
             for call in calls:
                 yield from call.walk()
+
+    @cached_property
+    def written(self) -> tuple[str, ...]:
+        """Its outputs, and what its branches or its body may write without declaring it."""
+        return (*dict.fromkeys([*self.outputs, *sorted(blobs_written(self.op))]),)
+
+    @cached_property
+    def has_loop(self) -> bool:
+        return any(call.record.loops or call.op.type == "While" for call in self.walk())
 
     def takes_from_elsewhere(self, name: str) -> bool:
         """Whether this blob may be on another device, with the outputs still on the call's."""

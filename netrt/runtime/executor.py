@@ -1,4 +1,4 @@
-"""A net that is ready to run, cut into the regions that are compiled or interpreted as a whole."""
+"""A net that is ready to run, cut into the segments that are compiled or interpreted as a whole."""
 
 import functools
 import itertools
@@ -7,10 +7,11 @@ from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.calls import Call, prepare
+from netrt.runtime.effort import CHARGED
 from netrt.runtime.finite import watch
 from netrt.runtime.interpreter import Blobs
 from netrt.runtime.liveness import Kept, live_after
-from netrt.runtime.segments import Compilable, Interpreted, Region, run_regions, uncompiled
+from netrt.runtime.segments import Compilable, Interpreted, Segment, run_segments, uncompiled
 
 
 class Executor:
@@ -23,46 +24,55 @@ class Executor:
         self.random = any(call.random for call in calls)
         if check_finite:  # compiled code does not stop between operators
             watch(calls)
-        self.regions = _regions(calls, "never" if check_finite else jit, kept)
-        self.run = functools.partial(run_regions, self.regions)
+        self.segments = _segments(calls, "never" if check_finite else jit, kept)
+        self.run = functools.partial(run_segments, self.segments)
 
 
-def _regions(calls: list[Call], jit: str, kept: Kept = None) -> list[Region]:
+def _segments(calls: list[Call], jit: str, kept: Kept = None) -> list[Segment]:
     for call in (call for call in calls if call.record.control_flow):
-        for net_id, (_, nested) in call.nested.items():
-            call.runners[net_id] = functools.partial(_run_nested, _regions(nested, jit))
+        call.run_nested = _Nested(call, jit).run
     # Without a loop, NumPy's own kernels do nearly as well as compiled code would.
-    loops = {call.device for call in calls if call.record.loops}
+    loops = {call.device for call in calls if call.has_loop}
     if jit == "never" or (jit != "all" and not loops):
         return [Interpreted(calls, "the jit mode is 'never'" if loops else None, kept)]
     eager = jit != "auto"
     kept_after = live_after(calls, kept)
-    regions: list[Region] = []
+    segments: list[Segment] = []
     groups = itertools.groupby(calls, lambda call: (call.device, obstacle_to_compiling(call)))
     for (device, obstacle), group in groups:
         run = list(group)
         if obstacle:
-            regions += [uncompiled(call, obstacle, eager, kept_after[call]) for call in run]
+            segments += [uncompiled(call, obstacle, eager, kept_after[call]) for call in run]
         elif jit != "all" and device not in loops:
-            regions.append(Interpreted(run, None, kept_after[run[-1]]))
+            segments.append(Interpreted(run, None, kept_after[run[-1]]))
         else:
-            regions.append(Compilable(run, eager, kept_after[run[-1]]))
-    return regions
+            segments.append(Compilable(run, eager, kept_after[run[-1]]))
+    return segments
 
 
-def _run_nested(regions: list[Region], blobs: Blobs, key: RandomKey | None) -> None:
-    store = blobs if isinstance(blobs, BlobStore) else BlobStore()
-    if store is not blobs:
-        store.update(blobs)
-    run_regions(regions, store, key)
-    if store is not blobs:
-        blobs.update(store.items())
+class _Nested:
+    """The nets of control flow that is interpreted. Each may still be compiled on its own."""
+
+    def __init__(self, call: Call, jit: str) -> None:
+        self._nets, self._jit = call.nested, jit
+        self._segments = {key: _segments(calls, jit) for key, (_, calls) in call.nested.items()}
+
+    def run(self, net_id: int, blobs: Blobs, key: RandomKey | None) -> None:
+        _, calls = self._nets[net_id]
+        if net_id not in self._segments:  # it came in a scope
+            self._segments[net_id] = _segments(calls, self._jit)
+        store = blobs if isinstance(blobs, BlobStore) else BlobStore()
+        if store is not blobs:
+            store.update(blobs)
+        if effort := CHARGED.get():
+            effort.charge(calls, store)
+        run_segments(self._segments[net_id], store, key)
+        if store is not blobs:
+            blobs.update(store.items())
 
 
 def obstacle_to_compiling(call: Call) -> str | None:
     """What keeps a call from being compiled, whatever its inputs are."""
-    if call.record.control_flow:
-        return "it is control flow outside a step net"
     for each in call.walk():
         if not each.record.traceable:
             return f"the operator {each.op.type} cannot be traced"

@@ -12,8 +12,9 @@ from netrt.operators.tensor.copies import TO_HOST
 from netrt.proto import CPU, CUDA, DeviceOption, NetDef
 from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore
+from netrt.runtime.code_cache import KIND_OF_ARRAY
 from netrt.runtime.executor import Executor
-from netrt.runtime.segments import KIND_OF_ARRAY, Compilable
+from netrt.runtime.segments import Compilable
 from netrt.runtime.settings import checks_finite, jit_mode
 
 if TYPE_CHECKING:
@@ -67,9 +68,9 @@ class Function:
 
     def expect_many_calls(self) -> None:
         """In the mode "auto", let the next call compile what has never been compiled."""
-        for region in self._executor.regions:
-            if isinstance(region, Compilable):
-                region.resume(None)
+        for segment in self._executor.segments:
+            if isinstance(segment, Compilable):
+                segment.resume(None)
 
     def quickly(self, blobs: Mapping[str, Any]) -> list[Any] | None:
         """The outputs as new arrays, for a small call like one that has run compiled; else None."""
@@ -86,19 +87,17 @@ class Function:
         return shortcut.run(values)
 
     def _find_shortcut(self, kind: Hashable, blobs: Mapping[str, Any]) -> "Shortcut | None":
-        region = self._executor.regions[0] if len(self._executor.regions) == 1 else None
-        if kind in self._shortcuts or not isinstance(region, Compilable):
+        segment = self._executor.segments[0] if len(self._executor.segments) == 1 else None
+        if kind in self._shortcuts or not isinstance(segment, Compilable):
             return None
         key = dict(enumerate(run_key(0, 0) if self._executor.random else ()))
         values: dict[Any, Any] = {**blobs, **self._constants}
         values.update(key)
-        if (variant := region.variant_for(values)) is None or not variant.has_packed:
+        if (code := segment.cache.find(values)) is None or not code.has_packed:
             return None
         if len(self._shortcuts) >= _MOST_SHORTCUTS:
             self._shortcuts = {}
-        self._shortcuts[kind] = found = variant.shortcut(
-            values, [*self._changing, *key], self.outputs
-        )
+        self._shortcuts[kind] = found = code.shortcut(values, [*self._changing, *key], self.outputs)
         return found
 
     def _next_key(self) -> RandomKey:

@@ -13,6 +13,8 @@ from netrt.devices.memory import SMALL_BYTES, check_shape, note_allocation
 from netrt.devices.mirrors import may_be_extents
 from netrt.devices.queued import STRETCH, run_queued
 from netrt.errors import Error, did_you_mean
+from netrt.operators.control.merging import Maybe
+from netrt.operators.control.scopes import Scope
 from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
@@ -67,7 +69,9 @@ def _apply(
 ) -> Sequence[Any]:
     record = call.record
     if not record.control_flow:
-        _check_inputs(call, inputs, traced=tracer is not None)
+        _check_inputs(call, inputs, tracer)
+    elif isinstance(blobs, BlobStore) and any(isinstance(x, Scope) for x in inputs):
+        blobs.note_written(call.inputs)  # the scope will hold them, so none may change in place
     for index in record.updates:
         inputs[index] = _writable(call, index, blobs)
     xp: Arrays = tracer or call.device.arrays
@@ -122,14 +126,16 @@ def _mirror(call: Call, inputs: list[Any], outputs: Sequence[Any], blobs: Blobs)
             mirrors.add(outputs[index], np.array(results[index]))
 
 
-def _check_inputs(call: Call, inputs: list[Any], traced: bool) -> None:
+def _check_inputs(call: Call, inputs: list[Any], tracer: Arrays | None) -> None:
     """Also brings over the inputs that the call moves."""
     first_float = None
     for index, value in enumerate(inputs):
         if type(value) is not np.ndarray or call.device is not HOST:
             if value is None:
                 raise Error(f"the blob {call.inputs[index]!r} has no value yet")
-            if device_of_blob(value) not in (call.device, None) and not traced:
+            if tracer and isinstance(value, Maybe):
+                value = inputs[index] = value.assumed(tracer)
+            if device_of_blob(value) not in (call.device, None) and not tracer:
                 inputs[index] = _from_elsewhere(call, index, value)
             if not is_array(value):
                 continue
@@ -198,13 +204,14 @@ class _Context:
 
     def run(self, net: NetDef, blobs: Blobs, key: RandomKey | None) -> None:
         # A net that came in a blob, not in an argument, has not been prepared yet.
-        if id(net) not in self._call.nested:
-            self._call.nested[id(net)] = net, prepare(net, self._call.device)
+        call = self._call
+        if id(net) not in call.nested:
+            call.nested[id(net)] = net, prepare(net, call.device)
         try:
-            if run := self._call.runners.get(id(net)):
-                run(blobs, key)
+            if call.run_nested and not self._tracer:
+                call.run_nested(id(net), blobs, key)
             else:
-                interpret(self._call.nested[id(net)][1], blobs, key, self._tracer)
+                interpret(call.nested[id(net)][1], blobs, key, self._tracer)
         except OperatorError as error:
-            kind = "net" if self._call.record.control_flow else "step net"
+            kind = "net" if call.record.control_flow else "step net"
             raise OperatorError(f"in the {kind} {net.name!r}: {error}") from error.__cause__

@@ -31,17 +31,17 @@ class Runs:
 
     name: str
     digest: str  # of its operators' types and seeds; a net that is built again gets a new name
-    regions: Sequence[Compilable] = ()
+    segments: Sequence[Compilable] = ()
     count: int = 0  # of those that drew numbers
 
     def saved(self) -> "_SavedRuns":
-        progress = [region.progress() for region in self.regions]
+        progress = [segment.progress() for segment in self.segments]
         return _SavedRuns(self.name, self.digest, self.count, progress)
 
     def resume(self, saved: "_SavedRuns") -> None:
         self.count = saved.runs
-        for region, progress in zip(self.regions, saved.progress, strict=False):
-            region.resume(progress)
+        for segment, progress in zip(self.segments, saved.progress, strict=False):
+            segment.resume(progress)
 
 
 class _SavedRuns(NamedTuple):

@@ -16,6 +16,7 @@ from netrt.ir.program import Program
 from netrt.ir.tracing.trace import Axis, NewInput, trace
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
+from netrt.operators.control.merging import Maybe
 from netrt.operators.pytree import PyTree, emptied, flatten, is_array, layout_of
 from netrt.operators.random import RandomKey
 from netrt.runtime import profiling
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from netrt.compiler.cuda.executable import Executable as GpuExecutable
 
 
-# Given the values of a region's reads, it stores the outputs. False: the interpreter must decide.
+# Given the values of a segment's reads, it stores the outputs. False: the interpreter must decide.
 Runner = Callable[[list[Any], BlobStore], bool]
 
 # An output this large gives up its last value before the run, so that both are never held at once.
@@ -57,7 +58,7 @@ class TraceFailure(Exception):
         self.call = call
 
 
-class Variant:
+class Specialization:
     """`values` has the blobs that the calls may read, and the random key's parts as 0 and 1.
 
     The calls run on one device, which gets all outputs.
@@ -78,6 +79,8 @@ class Variant:
         # The graph's outputs are the plain arrays, and then the arrays of each bundle.
         self._plain: list[str] = []
         self._bundles: dict[str, PyTree] = {}
+        declared = {name for call in calls if call.record.control_flow for name in call.outputs}
+        self._declared = [name for name in outputs if name in declared]
         self._layouts: dict[str | int, object] = {}
 
         def traced_calls(tracer: Tracer, new_input: NewInput) -> list[Traced]:
@@ -91,10 +94,12 @@ class Variant:
                         raise Error(f"its window has over {_WIDEST_WINDOW} elements")
                 except Error as error:
                     raise TraceFailure(call, str(error)) from error
-            bundles = [name for name in outputs if isinstance(blobs[name], PyTree)]
+            # A branch that declares an output and never writes it leaves it as it is.
+            written = [name for name in outputs if name in blobs and blobs[name] is not None]
+            bundles = [name for name in written if isinstance(blobs[name], PyTree)]
             if keep_caches:
                 blobs.update({name: blobs[name].with_cache() for name in bundles})
-            self._plain = [name for name in outputs if name not in bundles]
+            self._plain = [name for name in written if name not in bundles]
             self._bundles = {name: emptied([blobs[name]])[0] for name in bundles}
             self._layouts = {name: _kind(values[name]) for name in blobs.read}
             return cast(list[Traced], flatten([blobs[name] for name in [*self._plain, *bundles]]))
@@ -130,9 +135,8 @@ class Variant:
         pick = picker(picks)
         sizes = zip(self._plain, binding.owned_bytes, strict=False)
         bulky = [name for name, size in sizes if size >= _BULKY_BYTES]
-        released = [
-            name for name in (*bulky, *(self._bundles if bulky else ())) if name not in values
-        ]
+        sure = [name for name, x in self._bundles.items() if bulky and not isinstance(x, Maybe)]
+        released = [name for name in (*bulky, *sure) if name not in values]
 
         def run(given: list[Any], blobs: BlobStore) -> bool:
             inputs = pick(given if plain else flatten(given))
@@ -154,7 +158,14 @@ class Variant:
             arrays: Any = iter(results)
             blobs.update(zip(self._plain, arrays))  # noqa: B905 (a keyword slows zip down)
             for name, bundle in self._bundles.items():
-                blobs[name] = bundle.with_arrays(arrays)
+                value = bundle.with_arrays(arrays)
+                if not isinstance(value, Maybe):
+                    blobs[name] = value
+                elif moved(value.is_written, HOST):
+                    blobs[name] = value.value
+            for name in self._declared:
+                if name not in blobs:
+                    blobs[name] = None
             return True
 
         return run

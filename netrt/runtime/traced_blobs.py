@@ -32,7 +32,7 @@ class TracedBlobs(dict[Any, Any]):
             outer = None if name in self._written else self._values.get(name)
             if device_of_blob(outer) == HOST and not call.takes_from_elsewhere(name):
                 raise Error(f"it runs on {self._device}, but {name!r} is on {HOST}")
-        self._written.update(call.outputs)
+        self._written.update(call.written)
 
     def __missing__(self, name: str | int) -> Any:
         value = self._values[name]

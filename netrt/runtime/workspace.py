@@ -106,8 +106,8 @@ class Workspace:
         if definition.name in self.nets and not overwrite:
             raise Error(f"a net {definition.name!r} exists; pass overwrite=True to replace it")
         executor = Executor(definition, self.jit, checks_finite(self._check_finite))
-        regions = [region for region in executor.regions if isinstance(region, Compilable)]
-        runs = Runs(definition.name, _digest(definition), regions)
+        segments = [segment for segment in executor.segments if isinstance(segment, Compilable)]
+        runs = Runs(definition.name, _digest(definition), segments)
         self._store.random.track(runs)
         self.nets[definition.name] = CreatedNet(self, executor, runs)
         return self.nets[definition.name]

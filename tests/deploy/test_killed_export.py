@@ -12,8 +12,8 @@ import pytest
 
 from netrt import ModelHelper, Predictor, brew
 from netrt.deploy.caffe2 import signature
-from netrt.onnx.writing import file as writer
 from netrt.formats.net_files import read_net
+from netrt.onnx.writing import file as writer
 from tests.deploy.models import trained
 from tests.formats.test_atomic import listing
 

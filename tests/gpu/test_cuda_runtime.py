@@ -223,7 +223,7 @@ def test_what_nvrtc_refuses_is_interpreted_on_the_gpu(fake_cupy, monkeypatch, ca
         raise kernels.CompileException("no")
 
     monkeypatch.setattr(kernels.RawModule, "get_function", refuse)
-    monkeypatch.setattr("netrt.runtime.segments._COMPILE_BASE", -(10**9))
+    monkeypatch.setattr("netrt.runtime.effort._COMPILE_BASE", -(10**9))
     workspace = Trial("auto", ON_GPU).run(3)
     assert "the net is interpreted" in caplog.text
     assert workspace.blobs["x_grad"].device == GPU

@@ -51,9 +51,9 @@ def test_a_dim_may_be_the_product_of_two_that_vary():
         rows = (lengths * running_sum(xp, x)[1:]).reshape((-1,))
         return [rows + labels]
 
-    _, signature = traced(function, normal(3), normal(5, 3), normal(15), symbolic=True)
-    assert signature.match([normal(4), normal(7, 4), normal(28)])
-    assert not signature.match([normal(4), normal(7, 4), normal(21)])
+    trace = traced(function, normal(3), normal(5, 3), normal(15), symbolic=True)
+    assert trace.match([normal(4), normal(7, 4), normal(28)])
+    assert not trace.match([normal(4), normal(7, 4), normal(21)])
 
 
 def test_a_broadcast_extent_still_serves_as_a_shape():

@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from netrt.compiler.cpu import executable
+from netrt.compiler.cpu.calling import Caller
 
 _LIBC = ctypes.CDLL(None)
 _PAGE = mmap.PAGESIZE
@@ -25,21 +25,21 @@ def guarded(block, at_end):
 
 def guard_compiled_code(at_end):
     """From now on, a stray access kills the process. `at_end()` tells which side is guarded."""
-    make_entry = executable._Entry
+    point_at, call = Caller.point_at, Caller.call
 
-    def make_guarded_entry(address):
-        entry = make_entry(address)
+    def remember(caller, blocks):
+        caller.blocks = blocks
 
-        def call(blocks, *others):
-            if sum(block.nbytes for block in blocks) > 1 << 22:  # copies would count as a peak
-                return entry(blocks, *others)
-            copies = tuple(guarded(block, at_end()) for block in blocks)
-            failed = entry(copies, *others)
-            for block, copy in zip(blocks, copies, strict=True):
-                if block.flags.writeable:
-                    block[...] = copy
-            return failed
+    def guarded_call(caller, *arguments):
+        blocks = caller.blocks
+        if sum(block.nbytes for block in blocks) > 1 << 22:  # copies would count as a peak
+            point_at(caller, blocks)
+            return call(caller, *arguments)
+        point_at(caller, copies := [guarded(block, at_end()) for block in blocks])
+        status = call(caller, *arguments)
+        for block, copy in zip(blocks, copies, strict=True):
+            if block.flags.writeable:
+                block[...] = copy
+        return status
 
-        return call
-
-    executable._Entry = make_guarded_entry
+    Caller.point_at, Caller.call = remember, guarded_call

@@ -86,8 +86,8 @@ def test_a_resumed_run_equals_an_unbroken_one(route, order, tmp_path):
 @pytest.mark.parametrize("first_steps", [BREAK, 40])
 def test_a_resumed_net_compiles_at_the_same_run(first_steps, tmp_path, monkeypatch):
     """In the default mode, with a price that is paid between the two breaks."""
-    monkeypatch.setattr("netrt.runtime.segments._COMPILE_PER_CALL", 0)
-    monkeypatch.setattr("netrt.runtime.segments._COMPILE_BASE", 50_000)
+    monkeypatch.setattr("netrt.runtime.effort._COMPILE_PER_CALL", 0)
+    monkeypatch.setattr("netrt.runtime.effort._COMPILE_BASE", 50_000)
     ws = started(model := build(), jit="auto")
     train(ws, model, first_steps)
     ws.save(tmp_path / "saved")

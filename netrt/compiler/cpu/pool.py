@@ -8,6 +8,7 @@ from netrt.compiler.cache import cached
 from netrt.compiler.cpu import threads
 from netrt.compiler.cpu.native import Library, object_code
 from netrt.compiler.cpu.target import host
+from netrt.devices import copying
 
 _POINTER = ctypes.c_void_p
 _Copy = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, ctypes.c_int64)
@@ -47,10 +48,11 @@ def pool_address() -> int:
         # If a thread cannot start, the others take its work.
         start = _c_function("PyThread_start_new_thread", ctypes.c_ulong, _POINTER, _POINTER)
         start(serve, address + 8 * seat)
+    copying.use_threads(_copy)
     return address
 
 
-def copy(target: int, source: int, size: int) -> None:
+def _copy(target: int, source: int, size: int) -> None:
     _Copy(pool_functions()[threads.COPY[1:]])(pool_address(), target, source, size)
 
 

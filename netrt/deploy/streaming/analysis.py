@@ -106,10 +106,7 @@ def _trace(
         for call in calls:
             read = _nodes(blobs, rewrite.blobs_read(call.op))
             trace_call(call, blobs, key, tracer)
-            written = call.outputs
-            if call.record.control_flow:
-                written = (*sorted(rewrite.blobs_written(call.op)),)
-            traced.append(TracedCall(call, read, _nodes(blobs, written)))
+            traced.append(TracedCall(call, read, _nodes(blobs, call.written)))
         last[:] = traced, inputs, _nodes(blobs, outputs), [cast(Any, part).node for part in key]
         return []
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +23,9 @@ from netrt.ir.tracing.traced import Traced, Untraceable
 _MOST_DECISIONS = 4  # on one branch path: the body is traced once for each path
 
 Body: TypeAlias = Callable[[], Sequence[Traced]]
+
+
+_Result = TypeVar("_Result")
 
 
 class Recorded(NamedTuple):
@@ -129,6 +132,15 @@ class Recorder:
     ) -> Recorded:
         """A body in which a shape depends on a predicate is run for each answer to it."""
         return self._in_every_path(_Frame(region, decided or {}), body, [])
+
+    def rehearse(self, function: Callable[[], _Result]) -> _Result:
+        """What array code gives, just for its types: nothing that it records counts."""
+        outer = self._frames, self._path
+        self._frames, self._path = [*self._frames, _Frame(self.region)], _Path([])
+        try:
+            return function()
+        finally:
+            self._frames, self._path = outer
 
     def cond(self, predicate: Traced, if_true: Body, if_false: Body) -> list[Traced]:
         cond = self._new_cond(predicate.node)

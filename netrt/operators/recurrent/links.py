@@ -1,5 +1,6 @@
 """The blobs of one step. Linked blobs behave as views of buffers, though no array is written to."""
 
+import copy
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -44,6 +45,12 @@ class StepBlobs(MutableMapping[str, Any]):
             filled = [window for window in windows if window[0] in rows]
             if 0 < len(filled) < len(windows):
                 self[name] = self._view(filled[0])
+
+    def forked(self) -> "StepBlobs":
+        """A copy, for a branch."""
+        fork = copy.copy(self)
+        fork._rows, fork._own, fork._misfits = {**self._rows}, {**self._own}, {**self._misfits}
+        return fork
 
     def row(self, row: Row) -> Array:
         """A buffer's row as it is now; zero if nothing wrote it."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
+from netrt.ir.primitives import Gather
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_scalar, expect_kind
 from netrt.operators.math.logic import selection_rule, where
@@ -52,7 +53,7 @@ def top_k(
     axis_last = [*range(axis), *range(axis + 1, x.ndim), axis]
     indices = xp.top_k(x.transpose(axis_last), found).transpose(np.argsort(axis_last).tolist())
     positions = _flat_positions(xp, x, axis, indices)
-    values = padded(xp, xp.take(x.reshape((x.size,)), positions), axis, 0, k - found)
+    values = padded(xp, Gather(axis)(xp, x, indices), axis, 0, k - found)
     indices, positions = (padded(xp, i + 1, axis, 0, k - found) - 1 for i in (indices, positions))
     return values, indices, positions.reshape((positions.size,))
 
