@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from netrt.compiler.schedule.layout import Binding, picker
 from netrt.devices.device import HOST, Device, device_of, moved
 from netrt.devices.memory import check_shape
 from netrt.errors import Error
@@ -19,15 +18,17 @@ from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.control.merging import Maybe
 from netrt.operators.pytree import PyTree, emptied, flatten, is_array, layout_of
 from netrt.operators.random import RandomKey
+from netrt.picking import picker
 from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.calls import Call
 from netrt.runtime.traced_blobs import TracedBlobs
 from netrt.runtime.traced_calls import trace_call
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a back end is loaded when it is first needed
     from netrt.compiler.cpu.executable import Executable, Instance, Shortcut
     from netrt.compiler.cuda.executable import Executable as GpuExecutable
+    from netrt.compiler.schedule.layout import Binding
 
 
 # Given the values of a segment's reads, it stores the outputs. False: the interpreter must decide.
@@ -195,7 +196,7 @@ class Specialization:
     def _run_timed(
         self,
         instance: "Instance",
-        binding: Binding,
+        binding: "Binding",
         inputs: Sequence[Any],
         recording: profiling.Profile,
     ) -> Sequence[Any] | None:

@@ -31,10 +31,10 @@ def counted(net, body, shared):
     add_while_op(net, "more", shared, body, test)
 
 
-def check_gradients(net, output, wrt, **blobs):
+def check_gradients(net, output, wrt, jit="never", **blobs):
     net.SumElements(net.Sqr(output), "loss")
     gradients = net.AddGradientOperators(["loss"])
-    workspace = run(net, **blobs)
+    workspace = run(net, jit, **blobs)
     for name in wrt:
         direction = 1e-6 * normal(*blobs[name].shape, seed=name)
         up, down = (
@@ -185,7 +185,8 @@ def test_an_if_in_a_step_net(jit, monkeypatch):
         run(net, jit, x=-x, h0=np.zeros(3), table=W)
 
 
-def test_a_while_in_a_step_net_is_interpreted():
+@pytest.mark.parametrize("jit", ["never", "always"])
+def test_a_while_in_a_step_net(jit):
     step, body, net = (core.Net(name) for name in ("step", "body", "net"))
     step.Add(["h_prev", "x_t"], "h")
     body.Scale("h", "h", scale=0.5)
@@ -193,16 +194,21 @@ def test_a_while_in_a_step_net_is_interpreted():
     links = [("x_t", "x")], [("h_prev", "h0")], {"h_prev": "h"}
     states, _ = recurrent_net(net, step, *links, forward_only=True)
     blobs = {"x": np.ones((2, 1, 1)), "h0": np.zeros(1), "n": 2}
-    assert run(net, "auto", **blobs).fetch(states).ravel().tolist() == [1 / 4, 5 / 16]
-    with pytest.raises(Error, match="While cannot be traced"):
-        run(net, "always", **blobs)
+    assert run(net, jit, **blobs).fetch(states).ravel().tolist() == [1 / 4, 5 / 16]
 
 
-def test_the_gradient_of_an_if_in_a_step_net_is_refused():
-    net, states = branching_loop(forward_only=False)
-    net.AddGradientOperators([states])
-    with pytest.raises(Error, match="no gradient inside a recurrent step net"):
-        run(net, x=np.ones((2, 1, 1)), h0=np.zeros(3), table=W)
+@pytest.mark.parametrize("jit", ["never", "always"])
+def test_the_gradient_of_an_if_in_a_step_net(jit):
+    """The logarithm would spoil the gradient, if it were taken where its branch is not."""
+    step, then, otherwise, net = (core.Net(name) for name in ("step", "then", "else", "net"))
+    then.Mul([then.Tanh(then.BatchMatMul(["h_prev", "w"])), then.Log("x_t")], "h", broadcast=1)
+    otherwise.Add([otherwise.Scale("h_prev", scale=0.5), "x_t"], "h", broadcast=1)
+    positive = step.GT([step.SumElements("x_t"), step.Const(0, dtype=np.float64)])
+    add_if_op(step, positive, ["h"], then, otherwise)
+    links = [("x_t", "x")], [("h_prev", "h0")], {"h_prev": "h"}
+    states, _ = recurrent_net(net, step, *links)
+    x = np.array([2.0, 0.0, 3.0, -1.0, 0.5]).reshape(5, 1, 1) - 1e-3
+    check_gradients(net, states, ["x", "h0", "w"], jit, x=x, h0=normal(3), w=W[None])
 
 
 def test_each_iteration_draws_new_numbers():

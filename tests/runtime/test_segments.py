@@ -11,7 +11,7 @@ import pytest
 import netrt
 from netrt import core
 from netrt.operators import operator
-from netrt.runtime import Workspace, regions
+from netrt.runtime import Workspace, code_cache
 from tests.compiler.harness import assert_same
 from tests.runtime.looping import feed, kinds, loop_of, lstm
 
@@ -212,7 +212,7 @@ def test_compiled_and_interpreted_code_read_each_others_step_workspaces(forward_
 
 
 def test_caches_are_bounded(monkeypatch):
-    monkeypatch.setattr(regions, "_MOST_VARIANTS", 2)
+    monkeypatch.setattr(code_cache, "_MOST_SPECIALIZATIONS", 2)
     workspace, op = Workspace(jit="all"), core.CreateOperator("Negative", "x", "y")
     compiled = []
     for rank in (1, 2, 1, 3, 1):

@@ -103,6 +103,8 @@ _OPERATIONS: dict[p.Primitive, Callable[..., Value]] = {
     p.log: vector_math.log,
     p.tanh: vector_math.tanh,
     p.sigmoid: vector_math.sigmoid,
+    p.sin: vector_math.sin,
+    p.cos: vector_math.cos,
     p.add: operator.add,
     p.sub: operator.sub,
     p.mul: operator.mul,

@@ -168,6 +168,11 @@ class Value:
         text = f"shufflevector {self}, {self.type} poison, <{len(lanes)} x i32> <{mask}>"
         return self.function.write(Type(self.type.dtype, len(lanes)), text)
 
+    def any(self) -> Value:
+        if not self.type.lanes:
+            return self
+        return self.function.call(BOOL, f"@llvm.vector.reduce.or.{self.type.suffix}", self)
+
     def lane(self, index: int) -> Value:
         return self.function.write(Type(self.type.dtype), f"extractelement {self}, i32 {index}")
 

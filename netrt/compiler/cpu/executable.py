@@ -11,9 +11,10 @@ from netrt.compiler.cpu.code import ENTRY, MachineCode
 from netrt.compiler.cpu.native import Library
 from netrt.compiler.cpu.packings import Packing, Packings, aligned
 from netrt.compiler.cpu.pool import pool_functions
-from netrt.compiler.schedule.layout import Binding, picker
+from netrt.compiler.schedule.layout import Binding
 from netrt.compiler.schedule.memory import FIXED_BLOCKS
 from netrt.devices.memory import check_allocation, check_shape
+from netrt.picking import picker
 
 _Array = NDArray[Any]
 _Memory = tuple[list[_Array], Caller, list[_Array], object]  # inputs, outputs, and all the blocks

@@ -11,7 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from netrt.compiler.cpu.assembly import Value
+from netrt.compiler.cpu.assembly import Value, Variable
+
+# The first two are so short that their multiples are exact, up to the largest angle.
+_PARTS_OF_PI = (3.141592502593994, 1.5099578831723193e-07, 1.0780605716316238e-14)
+_LARGEST_ANGLE = 1e8
 
 
 class _Format(NamedTuple):
@@ -119,3 +123,30 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients[:-1]):
         result = result.multiply_add(x, coefficient)
     return result
+
+
+def sin(x: Value) -> Value:
+    return _wave(x, 0, "sin")
+
+
+def cos(x: Value) -> Value:
+    return _wave(x, 0.5, "cos")
+
+
+def _wave(x: Value, phase: float, name: str) -> Value:
+    """sin(x + phase * pi). A huge x needs more digits of pi, and is left to the C library."""
+    is_single = x.type.dtype == np.float32
+    angle = x.convert("fpext", np.float64) if is_single else x
+    half_turns = angle.multiply_add(1 / math.pi, phase + 0.5).intrinsic("floor")
+    for part in _PARTS_OF_PI:
+        angle = angle - (half_turns - phase) * part
+    square, series = angle * angle, angle.like(0)
+    for power in range(13 if is_single else 21, 0, -2):
+        series = series.multiply_add(square, (-1) ** (power // 2) / math.factorial(power))
+    is_odd = half_turns.differs((half_turns * 0.5).intrinsic("floor") * 2)
+    y = is_odd.select(-angle, angle) * series
+    result = Variable(y.convert("fptrunc", np.float32) if is_single else y)
+    is_huge = x.intrinsic("fabs") > _LARGEST_ANGLE
+    with x.function.when(is_huge.any()):
+        result.set(is_huge.select(x.intrinsic(name), result.get()))
+    return result.get()

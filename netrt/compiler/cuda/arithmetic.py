@@ -14,7 +14,7 @@ _SIGNS = {p.div: "/", p.and_: "&", p.or_: "|", p.xor: "^"}
 _COMPARISONS = {p.lt: "<", p.le: "<=", p.eq: "==", p.ne: "!="}
 # CUDA's functions. Every other primitive has one of its own name in prelude.cuh.
 _OF_THE_LIBRARY = {op: op.name for op in (p.floor, p.sqrt, p.exp, p.log, p.tanh, p.power, p.fmod)}
-_OF_THE_LIBRARY[p.round_] = "rint"
+_OF_THE_LIBRARY |= {p.sin: "sin", p.cos: "cos", p.round_: "rint"}
 
 
 def register_type(dtype: DType) -> str:

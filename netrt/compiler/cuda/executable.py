@@ -17,9 +17,10 @@ from netrt.compiler.cuda.code import (
     Turns,
 )
 from netrt.compiler.cuda.target import THREADS
-from netrt.compiler.schedule.layout import STALE_BITS, Binding, Located, Placed, picker, placed
+from netrt.compiler.schedule.layout import STALE_BITS, Binding, Located, Placed, placed
 from netrt.devices.device import Device, moved
 from netrt.ir.dims import evaluate
+from netrt.picking import picker
 
 _LOG = logging.getLogger("netrt.compiler")
 

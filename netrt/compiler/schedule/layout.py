@@ -2,8 +2,7 @@
 
 import base64
 import json
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -101,13 +100,6 @@ def placed(view: Located, values: Mapping[str, int]) -> Placed:
 
 def _numbers(dims: Sequence[Dim], values: Mapping[str, int]) -> tuple[int, ...]:
     return tuple([evaluate(dim, values) for dim in dims])
-
-
-def picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """A quick `[items[i] for i in indices]`."""
-    if len(indices) > 1:
-        return operator.itemgetter(*indices)
-    return lambda items: [items[index] for index in indices]
 
 
 def to_bytes(program: tuple[Any, ...]) -> bytes:

@@ -13,4 +13,5 @@ from netrt.ir.primitives.leaves import *
 from netrt.ir.primitives.matmul import *
 from netrt.ir.primitives.reductions import *
 from netrt.ir.primitives.shapes import *
+from netrt.ir.primitives.special import *
 from netrt.ir.primitives.windows import *

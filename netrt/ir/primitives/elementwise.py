@@ -1,6 +1,5 @@
 """The element-wise primitives, a row each. Results are NumPy's, and derivatives PyTorch's."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -215,12 +214,6 @@ def _float_floordiv(xp: Arrays, a: Array, b: Array) -> Array | None:
     return xp.where(b == 0, a / b, quotient)
 
 
-def _log1p(xp: Arrays, x: Array) -> Array:
-    rounded = 1 + x  # the quotient makes up for what this loses
-    corrected = xp.log(rounded) * (x / (rounded - 1))
-    return xp.where((rounded == 1) | (x == math.inf), x, corrected)
-
-
 neg = Elementwise("neg", 1, NUMBERS, "negative", lambda xp, g, y, x: [-g])
 abs_ = Elementwise("abs", 1, ANY, "abs", _abs_derivative)
 floor = Elementwise("floor", 1, FLOATS, "floor")
@@ -228,7 +221,6 @@ round_ = Elementwise("round", 1, FLOATS, "rint")  # a half goes to the even neig
 sqrt = Elementwise("sqrt", 1, FLOATS, "sqrt", lambda xp, g, y, x: [g / (2 * y)], cycles=10)
 exp = Elementwise("exp", 1, FLOATS, "exp", lambda xp, g, y, x: [g * y], cycles=12)
 log = Elementwise("log", 1, FLOATS, "log", lambda xp, g, y, x: [g / x], cycles=12)
-log1p = Elementwise("log1p", 1, FLOATS, "log1p", lambda xp, g, y, x: [g / (x + 1)], _log1p, 24)
 tanh = Elementwise("tanh", 1, FLOATS, "tanh", lambda xp, g, y, x: [g * (1 - y * y)], cycles=12)
 sigmoid = Elementwise(
     "sigmoid", 1, FLOATS, EagerArrays.sigmoid, lambda xp, g, y, x: [g * (1 - y) * y], cycles=12

@@ -22,6 +22,8 @@ OPERATORS = {
     p.log: "Log",
     p.tanh: "Tanh",
     p.sigmoid: "Sigmoid",
+    p.sin: "Sin",
+    p.cos: "Cos",
     p.not_: "Not",
     p.add: "Add",
     p.sub: "Sub",

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
+from netrt.ir import primitives as p
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.math.special import erf, normal_cdf, wave
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
 
@@ -40,9 +40,9 @@ _FUNCTIONS = {
     "Abs": _Function("|X|.", lambda xp, x: xp.abs(x), "numbers"),
     "Cbrt": _Function("The cube root.", lambda xp, x: sign(xp, x) * xp.power(xp.abs(x), 1 / 3)),
     "Ceil": _Function("X, rounded up.", lambda xp, x: -xp.floor(-x)),
-    "Cos": _Function("The cosine.", lambda xp, x: wave(xp, x, 0.5)),
+    "Cos": _Function("The cosine.", p.cos),
     "Cube": _Function("X ** 3.", lambda xp, x: x * x * x, "numbers"),
-    "Erf": _Function("The error function.", lambda xp, x: converted(erf(xp, widened(x)), x)),
+    "Erf": _Function("The error function.", p.erf),
     "Exp": _Function("e ** X.", lambda xp, x: xp.exp(x)),
     "Floor": _Function("X, rounded down.", lambda xp, x: xp.floor(x)),
     "Log": _Function("The natural logarithm.", lambda xp, x: xp.log(x)),
@@ -54,7 +54,7 @@ _FUNCTIONS = {
     "Rsqrt": _Function("1 / sqrt(X).", lambda xp, x: 1 / xp.sqrt(x)),
     "Sigmoid": _Function("1 / (1 + exp(-X)).", lambda xp, x: xp.sigmoid(x)),
     "Sign": _Function("-1, 0 or 1.", sign, "numbers"),
-    "Sin": _Function("The sine.", lambda xp, x: wave(xp, x, 0)),
+    "Sin": _Function("The sine.", p.sin),
     "Softplus": _Function("log(1 + exp(X)).", softplus),
     "Softsign": _Function("X / (1 + |X|).", lambda xp, x: x / (1 + xp.abs(x))),
     "Sqr": _Function("X ** 2.", lambda xp, x: x * x, "numbers"),
@@ -67,7 +67,7 @@ _FUNCTIONS = {
 _GRADIENTS: dict[str, tuple[str, Callable[..., Array]]] = {
     "Abs": ("x dy", lambda xp, x, dy: dy * sign(xp, x)),
     "Cbrt": ("dy y", lambda xp, dy, y: dy / (3 * y * y)),
-    "Cos": ("x dy", lambda xp, x, dy: -dy * wave(xp, x, 0)),
+    "Cos": ("x dy", lambda xp, x, dy: -dy * p.sin(xp, x)),
     "Cube": ("dy x", lambda xp, dy, x: 3 * dy * x * x),
     "Erf": ("x dy", lambda xp, x, dy: dy * xp.exp(-x * x) * (2 / math.sqrt(math.pi))),
     "Log1p": ("x dy", lambda xp, x, dy: dy / (1 + x)),
@@ -76,7 +76,7 @@ _GRADIENTS: dict[str, tuple[str, Callable[..., Array]]] = {
     "Relu": ("y dy", lambda xp, y, dy: xp.where(y > 0, dy, 0)),
     "Rsqrt": ("dy y", lambda xp, dy, y: -0.5 * dy * y * y * y),
     "Sigmoid": ("y dy", lambda xp, y, dy: dy * y * (1 - y)),
-    "Sin": ("x dy", lambda xp, x, dy: dy * wave(xp, x, 0.5)),
+    "Sin": ("x dy", lambda xp, x, dy: dy * p.cos(xp, x)),
     "Softplus": ("y dy", lambda xp, y, dy: dy * (1 - xp.exp(-y))),
     "Softsign": ("x dy", lambda xp, x, dy: dy / _square(1 + xp.abs(x))),
     "Swish": ("x y dy", lambda xp, x, y, dy: dy * (y + xp.sigmoid(x) * (1 - y))),
@@ -241,7 +241,9 @@ _CUBIC = 0.044715 * _LINEAR
 
 
 def _gelu_gate(xp: Arrays, x: Array, fast: bool) -> Array:
-    return xp.sigmoid(x * (_LINEAR + _CUBIC * x * x)) if fast else normal_cdf(xp, x)
+    if fast:
+        return xp.sigmoid(x * (_LINEAR + _CUBIC * x * x))
+    return 0.5 * p.erfc(xp, x * -math.sqrt(0.5))
 
 
 @operator("Gelu")

@@ -15,9 +15,9 @@ from netrt.devices.device import HOST, moved
 from netrt.errors import Error
 from netrt.formats.arguments import argument_array
 from netrt.formats.tensors import dtype_of
+from netrt.ir.primitives import sin
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, expect_kind
-from netrt.operators.math.special import sine
 from netrt.operators.registry import no_gradient, operator
 from netrt.proto import Argument
 
@@ -234,7 +234,7 @@ def uniform_int_fill(
 def _normal(xp: Arrays, context: Context, shape: Shape, dtype: DTypeLike) -> Array:
     """The Box-Muller transform; half a turn gives every sine."""
     radius = xp.sqrt(-2 * xp.log1p(-context.uniform(shape, dtype)))
-    return radius * sine((context.uniform(shape, dtype) - 0.5) * math.pi)
+    return radius * sin(xp, (context.uniform(shape, dtype) - 0.5) * math.pi)
 
 
 @operator("GaussianFill", random=True, any_device=(0,))

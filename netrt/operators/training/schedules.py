@@ -11,9 +11,9 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.errors import Error, did_you_mean
 from netrt.formats.arguments import argument_value
+from netrt.ir.primitives import cos
 from netrt.operators.context import Context
 from netrt.operators.definition import read_arguments, unknown_arguments
-from netrt.operators.math.special import sine
 from netrt.operators.registry import no_gradient, operator
 from netrt.operators.training.counters import iteration_count
 from netrt.proto import OperatorDef
@@ -132,7 +132,7 @@ def _cosine(xp: Arrays, i: Array, s: Schedule) -> Array:
         length = xp.power(growth, cycle)
         phase = (periods - (length - 1) / (growth - 1)) / length
     height = (0.5 if s.max_lr is None else s.max_lr) - s.min_lr
-    wave = (1 - sine((phase - 0.5) * math.pi)) / 2
+    wave = (1 + cos(xp, phase * math.pi)) / 2
     return xp.power(s.lr_shrink, cycle) * (s.min_lr + height * wave)
 
 

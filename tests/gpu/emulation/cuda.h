@@ -26,6 +26,8 @@ unsigned short float_to_half(float x);
 
 float expf(float), logf(float), tanhf(float), sqrtf(float), floorf(float), fabsf(float);
 double exp(double), log(double), tanh(double), sqrt(double), floor(double), fabs(double);
+float sinf(float), cosf(float);
+double sin(double), cos(double);
 float rintf(float), fmodf(float, float), powf(float, float), fmaf(float, float, float);
 double rint(double), fmod(double, double), pow(double, double), fma(double, double, double);
 }

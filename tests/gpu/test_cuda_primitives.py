@@ -1,0 +1,33 @@
+"""Every entry of the table of primitives, as CUDA."""
+
+import pytest
+
+from netrt.ir import primitives as p
+from tests.compiler.harness import examples
+from tests.ir import engines
+from tests.ir.harness import program_of
+from tests.ir.random_programs import random_program
+from tests.ir.regions import CASES
+from tests.ir.samples import DTYPES, every_elementwise, every_structural
+
+pytestmark = pytest.mark.usefixtures("cupy")
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_elementwise_primitives_at_the_corners(dtype):
+    engines.check_each(engines.on_gpu, *every_elementwise(dtype))
+
+
+def test_structural_primitives():
+    engines.check_each(engines.on_gpu, *every_structural(p.FLOAT32))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_regions_and_their_gradients(name):
+    function, arrays = CASES[name]
+    engines.check_program(engines.on_gpu, program_of(function, *arrays), arrays)
+
+
+@pytest.mark.parametrize("seed", range(examples(2)))
+def test_random_programs_and_their_gradients(seed):
+    engines.check_program(engines.on_gpu, *random_program(seed))
