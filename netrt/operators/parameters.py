@@ -77,7 +77,8 @@ def _converter(annotation: Any) -> _Converter:
     if annotation in (Any, object):
         return lambda value: value
     if origin in (types.UnionType, typing.Union):
-        return _first_of([_converter(m) for m in members if m is not types.NoneType])
+        converters = [_converter(m) for m in members if m is not types.NoneType]
+        return _first_of(converters) if converters[1:] else converters[0]
     if origin is Literal:
         return _one_of(members)
     if (origin or annotation) in (tuple, list, Sequence):

@@ -39,7 +39,8 @@ class RandomNets:
 
     def arithmetic(self, net, _):
         # A gradient needs the operands and the result, which the next operator may overwrite.
-        x, y = (net.Copy(name, self.name()) for name in self.random.choices(STATES, k=2))
+        read = net.Copy if self.bare else net.Negative
+        x, y = (read(name, self.name()) for name in self.random.choices(STATES, k=2))
         match self.random.randrange(4):
             case 0:
                 x = net.Tanh(net.FC([x, "w", "bias"], self.name(), axis=2), self.name())

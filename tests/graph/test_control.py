@@ -221,6 +221,13 @@ def test_each_iteration_draws_new_numbers():
     np.testing.assert_array_equal(run(net, n=5).fetch("drawn"), drawn)
 
 
+def test_an_else_branch_alone_may_draw_numbers():
+    net, otherwise = core.Net("net"), core.Net("else")
+    otherwise.UniformFill([], "y", shape=[2], min=1.0, max=2.0)
+    add_if_op(net, "flag", ["y"], core.Net("then"), otherwise)
+    assert (run(net, flag=False).fetch("y") >= 1).all()
+
+
 def test_ctrl_c_ends_an_endless_loop(request):
     request.addfinalizer(lambda: OPERATORS.pop("PressCtrlC"))
 

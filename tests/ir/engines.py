@@ -1,5 +1,6 @@
 """Everything that can run a program, as `run(program, arrays)`, and the checks that each passes."""
 
+import dataclasses
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def in_onnx_runtime(program, arrays):
     from netrt.onnx.writing import write_program
     from tests.deploy.onnx.harness import session_of
 
+    outputs = {f"output {name}": node for name, node in program.outputs.items()}
+    program = dataclasses.replace(program, outputs=outputs)
     with tempfile.TemporaryDirectory() as folder:
         write_program(program, path := Path(folder) / "program.onnx")
         onnx.checker.check_model(path, full_check=True)
@@ -53,8 +56,9 @@ def check_each(run, ops, function, arrays):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype) == node.type, op
         if wanted.dtype.kind != "f" or not op.is_elementwise:
             assert_same(got, wanted, repr(op))
-        else:  # compiled code flushes what is below the normal numbers
-            tiny = float(np.finfo(got.dtype).tiny)
+        else:  # we flush subnormal numbers, and ONNX Runtime's sigmoid has an absolute error
+            limits = np.finfo(got.dtype)
+            tiny = float(limits.eps if run is in_onnx_runtime else limits.tiny)
             np.testing.assert_allclose(got, wanted, _ROUNDING[got.itemsize], tiny, err_msg=repr(op))
 
 

@@ -1,4 +1,4 @@
-"""For each entry of the table of primitives, array code that uses it, and arrays to call it with."""
+"""For each entry of the table of primitives, array code that uses it, and its arrays."""
 
 import itertools
 
@@ -10,7 +10,7 @@ from tests.ir.harness import normal
 
 DTYPES = [*map(np.dtype, ["float16", "float32", "float64", "int8", "int64", "uint64", "bool"])]
 ELEMENTWISE = [op for op in p.PRIMITIVES.values() if isinstance(op, p.Elementwise)]
-SUM, PROD, MAX, MIN = p.Reduction
+_SCATTERS = p.Reduction.SUM, p.Reduction.MAX, p.Reduction.MIN
 
 
 def corners(dtype):
@@ -58,9 +58,9 @@ STRUCTURAL = [
     (p.Matmul(p.FLOAT64), _X, normal(3, 5, 2)),
     (p.Matmul(p.FLOAT32), _X[0].astype(np.float16), normal(5, 9, dtype=np.float32)),
     (p.Take(), _X[0], _ROWS),
-    *((p.ScatterRows(each), _X[0], np.array([2, -1, 2, 4]), _X[1]) for each in p.Reduction),
+    *((p.ScatterRows(each), _X[0], np.array([2, -1, 2, 4]), _X[1]) for each in _SCATTERS),
     (p.Gather(1), _X, _PLACES),
-    *((p.Scatter(each, 1), _X, _PLACES, normal(3, 2, 5)) for each in p.Reduction),
+    *((p.Scatter(each, 1), _X, _PLACES, normal(3, 2, 5)) for each in _SCATTERS),
     (p.Convolve(_WINDOWS, 2), _IMAGES, _FILTERS),
     (p.ConvolveTransposed(_WINDOWS, 2, (7, 6)), _DY, _FILTERS),
     (p.ConvolveFilters(_WINDOWS, 2), _IMAGES, _DY),

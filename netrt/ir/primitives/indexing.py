@@ -141,8 +141,10 @@ def _scatter_vjp(
 ) -> Cotangents:
     """Equal extremes share the gradient evenly."""
     x, indices, updates = operands
+    by_rows = isinstance(gather, Take)
+    lands = _within(indices[:, None] if by_rows else indices, x.shape[getattr(gather, "axis", 0)])
     if reduction is Reduction.SUM:
-        return [g, None, gather(xp, g, indices)]
-    stays, wins = (x == y).astype(g.dtype), (updates == gather(xp, y, indices)).astype(g.dtype)
-    share = g / add(xp, stays, indices, wins)
-    return [stays * share, None, wins * gather(xp, share, indices)]
+        return [g, None, xp.where(lands, gather(xp, g, indices), 0)]
+    stays, wins = x == y, lands & (updates == gather(xp, y, indices))
+    share = g / add(xp, stays.astype(g.dtype), indices, wins.astype(g.dtype))
+    return [xp.where(stays, share, 0), None, xp.where(wins, gather(xp, share, indices), 0)]

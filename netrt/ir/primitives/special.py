@@ -97,7 +97,9 @@ def has_minus_sign(x: Array) -> Array:
 sin: Elementwise = Elementwise(
     "sin", 1, FLOATS, "sin", lambda xp, g, y, x: [g * cos(xp, x)], cycles=30
 )
-cos = Elementwise("cos", 1, FLOATS, "cos", lambda xp, g, y, x: [-g * sin(xp, x)], cycles=30)
+cos: Elementwise = Elementwise(
+    "cos", 1, FLOATS, "cos", lambda xp, g, y, x: [-g * sin(xp, x)], cycles=30
+)
 atan2 = Elementwise("atan2", 2, FLOATS, "arctan2", _atan2_derivative, _atan2, 40)
 log1p = Elementwise("log1p", 1, FLOATS, "log1p", lambda xp, g, y, x: [g / (x + 1)], _log1p, 24)
 expm1 = Elementwise("expm1", 1, FLOATS, "expm1", lambda xp, g, y, x: [g * (y + 1)], _expm1, 36)

@@ -21,7 +21,7 @@ from netrt.onnx.writing.control import IfOperator, LoopOperator
 from netrt.onnx.writing.values import INT64, Builder, Port, Value
 
 _FOLDED = p.Reshape, p.Transpose, p.Slice, p.Concat, p.Cast, p.Elementwise
-_SCATTERS = dict(zip(p.Reduction, ("add", "mul", "max", "min"), strict=True))
+_SCATTERS = {p.Reduction.SUM: "add", p.Reduction.MAX: "max", p.Reduction.MIN: "min"}
 
 
 def has_operator(node: Node) -> bool:
