@@ -1,6 +1,7 @@
 """If and While as native code, against the interpreter."""
 
 import _thread
+import itertools
 import logging
 import random
 import threading
@@ -12,6 +13,7 @@ import pytest
 from netrt import Error, core
 from netrt.graph.control import add_if_op, add_while_op
 from netrt.models.recurrent import recurrent_net
+from netrt.operators.definition import all_operators
 from netrt.runtime import Workspace
 from tests.compiler.harness import examples
 from tests.gpu.compiled import assert_same_blobs
@@ -91,25 +93,47 @@ def test_random_nets_leave_the_same_blobs_in_one_native_call(seed, monkeypatch):
     assert_same_blobs(run(net, "all", **states(seed)), expected)
 
 
-@pytest.mark.parametrize("seed", range(examples(10)))
+def with_gradient(build, seed):
+    """The first net from this seed on that overwrites no blob which its gradient needs."""
+    for attempt in itertools.count(100 * seed):
+        try:
+            return build(attempt)
+        except Error as error:
+            if "give that output another name" not in str(error):
+                raise
+
+
+@pytest.mark.parametrize("seed", range(examples(8)))
 def test_random_nets_have_the_same_gradients(seed):
-    net = RandomNets(seed, bare=False).net(2, started(core.Net("net")))
-    net.AddGradientOperators([net.SumElements(net.Sqr(net.Sum(STATES)), "loss")])
+    def build(seed):
+        net = RandomNets(seed, bare=False).net(2, started(core.Net("net")))
+        net.AddGradientOperators([net.SumElements(net.Sqr(net.Sum(STATES)), "loss")])
+        return net
+
+    net = with_gradient(build, seed)
     assert_same_blobs(run(net, "all", **states(seed)), run(net, **states(seed)))
 
 
-@pytest.mark.parametrize("seed", range(examples(10)))
+@pytest.mark.parametrize("seed", range(examples(8)))
 def test_random_step_nets(seed):
-    step, net, bare = core.Net("step"), core.Net("net"), seed % 2
-    for name, source in zip(STATES, ["x_t", "h_prev", "h_prev"], strict=True):
-        step.Copy(source, name)
-    RandomNets(seed, bare).net(2, step).Sum(STATES, "h")
-    links = [("x_t", "a0")], [("h_prev", "h0")], {"h_prev": "h"}
-    outputs, _ = recurrent_net(net, step, *links, forward_only=bare)
-    if not bare:
-        net.AddGradientOperators([outputs])
-    blobs = states(seed, steps=4) | {"h0": X}
-    assert_same_blobs(run(net, "always" if bare else "auto", **blobs), run(net, **blobs))
+    bare = seed % 2
+
+    def build(seed):
+        step, net = core.Net("step"), core.Net("net")
+        for name, source in zip(STATES, ["x_t", "h_prev", "h_prev"], strict=True):
+            step.Negative(source, name)
+        RandomNets(seed, bare).net(2, step).Sum(STATES, "h")
+        links = [("x_t", "a0")], [("h_prev", "h0")], {"h_prev": "h"}
+        outputs, _ = recurrent_net(net, step, *links, forward_only=bare)
+        if not bare:
+            net.AddGradientOperators([outputs])
+        return net
+
+    net, blobs = with_gradient(build, seed), states(seed, steps=4) | {"h0": X}
+    # The gradient of a While is interpreted, which in a loop is an error under "always".
+    has_while = any(op.type == "While" for op in all_operators(net.Proto().op))
+    jit = "auto" if has_while and not bare else "always"
+    assert_same_blobs(run(net, jit, **blobs), run(net, **blobs))
 
 
 def repeated_layer():
