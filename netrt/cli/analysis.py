@@ -85,9 +85,9 @@ class Analysis:
             for _, calls in call.nested.values() if call.record.control_flow else ():
                 for inner in calls:
                     yield from self._verdicts(inner, None)
-        elif call.record.loops and types is None:
+        elif call.has_loop and types is None:
             yield str(call), "compiles, as far as can be told without shapes"
-        elif call.record.loops and types is not None:
+        elif call.has_loop and types is not None:
             try:
                 analyze(NetDef(op=[call.op]), _examples(types, self._values), {}, ())
                 yield str(call), "compiles"

@@ -1,4 +1,4 @@
-"""netrt's own format: a safetensors file with the net in its metadata. See docs/formats.md."""
+"""netrt's own format: a safetensors file with a net or a program in its metadata. See docs/formats.md."""
 
 import base64
 import hashlib
@@ -20,9 +20,11 @@ from netrt.formats.atomic import replacing
 from netrt.formats.net_files import read_net
 from netrt.formats.tensors import BLOB_DTYPES, tensor_from_proto, tensor_to_proto
 from netrt.graph.rewrite import unused_name
+from netrt.ir.storage import from_bytes
+from netrt.operators.control.programs import net_of, program_in
 from netrt.proto import TensorProto
 
-VERSION = 1
+_WITH_NET, VERSION = 1, 2  # the latter has a program instead
 # One entry holds all, since safetensors writes several in a different order every time.
 _KEY = "netrt"
 _RESERVED_NAME = "__metadata__"
@@ -37,9 +39,13 @@ def write_safetensors(model: Model, path: Path) -> None:
         encoding, tensors[stored] = _encoded(value)
         weights[name] = [stored, encoding]
     types = {name: kind.to_json() for name, kind in model.input_types.items()}
-    description = {
-        "version": VERSION,
-        "net": base64.b64encode(model.net.SerializeToString(deterministic=True)).decode(),
+    code: dict[str, Any] = {
+        "version": _WITH_NET,
+        "net": _text(model.net.SerializeToString(deterministic=True)),
+    }
+    if program := program_in(model.net):
+        code = {"version": VERSION, "program": _text(program), "name": model.net.name}
+    description = code | {
         "inputs": list(model.inputs),
         "outputs": list(model.outputs),
         "input_types": types,
@@ -87,10 +93,10 @@ def _description(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
             "expected one that netrt.export wrote, which also holds the net"
         )
     description: dict[str, Any] = json.loads(metadata[_KEY])
-    if description["version"] != VERSION:
+    if description["version"] not in (_WITH_NET, VERSION):
         raise Error(
             f"{str(path)!r} has format version {description['version']!r}, "
-            f"and this netrt reads version {VERSION}: it needs a newer netrt"
+            f"and this netrt reads up to version {VERSION}: it needs a newer netrt"
         )
     return description
 
@@ -102,7 +108,15 @@ def _model(description: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) 
     }
     types = {name: TensorType.from_json(x) for name, x in description["input_types"].items()}
     inputs, outputs = (tuple(map(str, description[key])) for key in ("inputs", "outputs"))
-    return Model(read_net(base64.b64decode(description["net"])), weights, inputs, outputs, types)
+    if description["version"] == _WITH_NET:
+        net = read_net(base64.b64decode(description["net"]))
+    else:
+        net = net_of(from_bytes(base64.b64decode(description["program"])), description["name"])
+    return Model(net, weights, inputs, outputs, types)
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _encoded(value: Any) -> tuple[str, NDArray[Any]]:

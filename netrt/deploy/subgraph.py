@@ -31,7 +31,7 @@ class Subgraph:
         self.inputs = tuple(name for name in loaded.inputs if name in read)
         weights = {name: value for name, value in loaded.weights.items() if name in read}
         calls = prepare(self.net)
-        self.may_chunk = any(call.record.loops for call in calls) and all(
+        self.may_chunk = any(call.record.loops or call.program for call in calls) and all(
             call.device == HOST for call in calls
         )
         self._function = Function(self.net, self.outputs, loaded.jit, constants=weights)

@@ -14,13 +14,16 @@ from netrt.ir.graph import Graph, Node
 from netrt.ir.nesting import Nesting
 from netrt.ir.program import Program
 from netrt.ir.regions import Region, Scan, While
+from netrt.ir.simplify import simplify
 from netrt.ir.tracing.guards import unwrap
 from netrt.ir.tracing.tracer import Tracer
 
 
 def interpret(program: Program, xp: Arrays, inputs: Sequence[Any]) -> list[Array]:
     """The outputs, from an array for each input. A failed check is an `Error`."""
-    sizes = program.bind(inputs)
+    sizes = program.bind(inputs, empty=True)
+    if 0 in sizes.values():  # primitives count on sizes of 1 or more, but can be simplified away
+        program = program.with_dims({x: int(n) for x, n in sizes.items()}).transformed(simplify)
 
     def size_of(dim: Dim) -> Any:
         if isinstance(xp, Tracer):

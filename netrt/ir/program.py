@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from netrt.errors import Error
 from netrt.ir import build
 from netrt.ir import primitives as p
-from netrt.ir.dims import Dim, Polynomial, evaluate, symbol, symbols_of
+from netrt.ir.dims import Dim, Polynomial, evaluate, substitute, symbol, symbols_of
 from netrt.ir.graph import Graph, Node, replace, walk
 from netrt.ir.primitives import ArrayType, Typed
 from netrt.ir.printer import format_graph
+from netrt.ir.substitution import with_dims
 from netrt.ir.verifier import InvalidGraph, verify
 
 ASSUMPTION = "an assumption does not hold"  # the message of the check that `xp.assume` makes
@@ -77,6 +78,10 @@ class Program:
         return (*self.outputs.values(), *(check.failed for check in self.checks))
 
     @functools.cached_property
+    def nodes(self) -> list[Node]:
+        return walk(self.roots)
+
+    @functools.cached_property
     def graph(self) -> Graph:
         """What a back end computes: the outputs, and then a status.
 
@@ -94,6 +99,15 @@ class Program:
         checks = [Check(x.message, flag) for x, flag in zip(self.checks, flags, strict=True)]
         named = dict(zip(self.outputs, outputs, strict=True))
         return dataclasses.replace(self, outputs=named, checks=checks)
+
+    def with_dims(self, values: Mapping[str, Dim]) -> Program:
+        """With these in place of its symbols. It has no guards."""
+        inputs = {
+            name: ArrayType(tuple(substitute(dim, values) for dim in shape), dtype)
+            for name, (shape, dtype) in self.inputs.items()
+        }
+        changed = self.transformed(lambda graph: with_dims(graph, values))
+        return dataclasses.replace(changed, inputs=inputs, guards=())
 
     def without_unused_inputs(self) -> Program:
         """It keeps an unused input only where no other tells the size of a symbol."""
@@ -117,10 +131,11 @@ class Program:
             states={output: name for output, name in self.states.items() if name in inputs},
         )
 
-    def bind(self, arrays: Sequence[Typed]) -> dict[str, Any]:
+    def bind(self, arrays: Sequence[Typed], empty: bool = False) -> dict[str, Any]:
         """Each symbol's size, for an array for each input. It raises `Mismatch` if they do not fit.
 
         Traced arrays give symbolic ints, and the guards then become guards of that trace.
+        With `empty` a size may be zero, and then no guard counts.
         """
         if len(arrays) != len(self.inputs):
             raise Mismatch(f"expected {len(self.inputs)} inputs, got {len(arrays)}")
@@ -135,6 +150,8 @@ class Program:
         for (name, expected), x in pairs:
             if tuple(x.shape) != tuple(evaluate(dim, sizes) for dim in expected.shape):
                 raise _mismatch(name, expected, x, sizes)
+        if empty and 0 in sizes.values():
+            return sizes
         for guard in (*(Guard(symbol(name), nonzero=True) for name in sizes), *self.guards):
             if not guard.holds(sizes):
                 raise Mismatch(f"expected shapes with {guard}{_given(sizes, [guard.dim])}")

@@ -9,6 +9,8 @@ from typing import Any
 from netrt.devices.device import HOST, Device, device_from_option
 from netrt.errors import Error, did_you_mean
 from netrt.formats.net_files import MAX_NESTING
+from netrt.ir.program import Program
+from netrt.operators.control.programs import PROGRAM
 from netrt.operators.definition import (
     blobs_written,
     check_blob_counts,
@@ -65,9 +67,14 @@ class Call:
         """Its outputs, and what its branches or its body may write without declaring it."""
         return (*dict.fromkeys([*self.outputs, *sorted(blobs_written(self.op))]),)
 
+    @property
+    def program(self) -> Program | None:
+        return self.keywords["stored"].parsed if self.op.type == PROGRAM else None
+
     @cached_property
     def has_loop(self) -> bool:
-        return any(call.record.loops or call.op.type == "While" for call in self.walk())
+        """Or a program, which is as well worth compiling."""
+        return any(x.record.loops or x.op.type in ("While", PROGRAM) for x in self.walk())
 
     def takes_from_elsewhere(self, name: str) -> bool:
         """Whether this blob may be on another device, with the outputs still on the call's."""

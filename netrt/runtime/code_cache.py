@@ -22,6 +22,8 @@ class CodeCache:
         self.specializations: list[Specialization] = []
         self._runners: dict[Hashable, Runner] = {}  # by the shapes that each is set up for
         self._dims: dict[Axis, set[int]] = {}
+        self._latest: dict[str | int, Hashable] = {}  # the shapes that were last compiled for
+        self._added = 0
 
     def ready(self, values: list[Any]) -> Runner | None:
         return self._runners.get(_shapes(values))
@@ -40,9 +42,18 @@ class CodeCache:
         except OverLimit:
             return None
 
-    def add(self, specialization: Specialization) -> None:
+    def add(self, specialization: Specialization, values: Values) -> str | None:
+        """Once, when the cache first overflows, it says what the new code was needed for."""
+        before, self._latest = self._latest, {name: _shapes([x]) for name, x in values.items()}
+        self._added += 1
         self.specializations = [*self.specializations[1 - _MOST_SPECIALIZATIONS :], specialization]
         self.forget_runners()  # some may hold the one that was just dropped
+        if self._added != _MOST_SPECIALIZATIONS + 1:
+            return None
+        changed = [repr(name) for name, x in self._latest.items() if before.get(name) != x]
+        if not changed:
+            return "value of an input that is used as a shape"
+        return f"shape of {', '.join(changed)}, whose size an operator uses as a number"
 
     def forget_runners(self) -> None:
         self._runners = {}

@@ -168,6 +168,8 @@ def _writable(call: Call, index: int, blobs: Blobs) -> Any:
 
 
 def _describe(call: Call, inputs: list[Any]) -> str:
+    if call.program:  # its messages name the input, or the line of the source
+        return call.op.type
     if call.nested:  # a loop has too many inputs to list
         return f"{call.op.type} over {call.inputs[0]!r}"
     described = [

@@ -163,7 +163,8 @@ class Compilable:
             return None
         else:
             _LOG.info("compiled %s", code.name)
-            self.cache.add(code)
+            if cause := self.cache.add(code, values):
+                _LOG.warning("%s is compiled again and again, for each new %s", code.name, cause)
             runner = self.cache.new_runner(values)
             assert runner, "code must accept the inputs that it was traced with"
             return runner
@@ -186,7 +187,7 @@ class Compilable:
 
 def uncompiled(call: Call, reason: str, loops_must_compile: bool, kept: Kept) -> Interpreted:
     message = f"{call} is not compiled: {reason}"
-    if call.record.loops and loops_must_compile:
+    if (call.record.loops or call.program) and loops_must_compile:
         raise Error(f"{message} (NETRT_JIT=auto would interpret it)")
     _LOG.info("%s", message)
     return Interpreted([call], reason, kept)

@@ -45,7 +45,7 @@ def test_products_in_any_tiling(cupy, monkeypatch, tiles):
         normal(3, 5, 7, dtype=float),
         normal(3, 9, 7, dtype=float),
     )
-    check(monkeypatch, function, arrays, "pack", "product [3, 5, 7]")
+    check(monkeypatch, function, arrays, "pack", "gemm [3, 5, 7]")
 
 
 def test_large_products_outside_loops_go_to_cublas(cupy, monkeypatch):
@@ -85,7 +85,7 @@ def test_repeated_rows_are_added_in_their_order(cupy, monkeypatch):
 
     indices = np.random.default_rng(0).integers(0, 70, 333) ** 2 % 70
     arrays = normal(70, 45), indices, normal(333, 45)
-    (actual,) = check(monkeypatch, function, arrays, "scatter_add")(*arrays)
+    (actual,) = check(monkeypatch, function, arrays, "scatter_rows")(*arrays)
     np.testing.assert_array_equal(actual, interpreted(function, *arrays)[0])
 
 

@@ -9,7 +9,6 @@ Code may also take another path where an answer would have been different. So at
 compared with the traces of such shapes, and an axis for which they differ is given up too.
 """
 
-import dataclasses
 import itertools
 import math
 import re
@@ -24,7 +23,6 @@ from netrt.errors import Error
 from netrt.ir import dims
 from netrt.ir.dims import Dim, Polynomial, evaluate, symbol, symbols_of
 from netrt.ir.graph import Graph, fingerprint, regions_in, walk
-from netrt.ir.primitives import ArrayType
 from netrt.ir.program import Program
 from netrt.ir.regions import Scan
 from netrt.ir.simplify import simplify
@@ -64,19 +62,11 @@ def trace_with_dynamic_axes(model: TraceableModel) -> tuple[Program, dict[str, D
             axes.accept(fact)
         else:
             names = axes.readable_names(graph)
-            return _renamed(program, names), axes.sizes.at(names).counts
+            return program.with_dims(names), axes.sizes.at(names).counts
 
 
 def _outputs(program: Program) -> Graph:
     return tuple(program.outputs.values())
-
-
-def _renamed(program: Program, names: Mapping[str, Dim]) -> Program:
-    inputs = {
-        name: ArrayType(tuple(dims.substitute(dim, names) for dim in shape), dtype)
-        for name, (shape, dtype) in program.inputs.items()
-    }
-    return dataclasses.replace(program.transformed(lambda x: with_dims(x, names)), inputs=inputs)
 
 
 class _Fact(NamedTuple):

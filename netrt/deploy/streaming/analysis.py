@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from netrt.deploy.model import TensorType
+from netrt.deploy.streaming.scans import scans_over_time
 from netrt.errors import Error
 from netrt.graph import rewrite
-from netrt.ir.graph import Node
+from netrt.ir.graph import Node, walk
 from netrt.ir.primitives import replaced
 from netrt.ir.tracing.trace import SMALLEST_SYMBOL, NewInput, Trace, trace
 from netrt.ir.tracing.traced import Traced
@@ -30,6 +31,19 @@ class TracedCall(NamedTuple):
     written: dict[str, Node]
 
     @property
+    def scans(self) -> list[Node]:
+        """Those of a program that have any number of steps."""
+        if not self.call.program:
+            return []
+        return scans_over_time(walk(self.written.values(), known=set(self.read.values())))
+
+    @property
+    def has_fixed_steps(self) -> bool:
+        if self.call.program:
+            return len(self.scans) < len(scans_over_time(self.call.program.nodes))
+        return self.call.record.loops and not self.has_any_steps
+
+    @property
     def has_any_steps(self) -> bool:
         return self.call.record.loops and not isinstance(
             self.read[self.call.inputs[0]].shape[0], int
@@ -45,7 +59,7 @@ class Analysis(NamedTuple):
 
     @property
     def fixed_loops(self) -> int:
-        return sum(each.call.record.loops and not each.has_any_steps for each in self.calls)
+        return sum(each.has_fixed_steps for each in self.calls)
 
 
 def analyze(

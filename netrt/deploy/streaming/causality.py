@@ -4,7 +4,7 @@ That is read off its trace, so it holds for any operator: outside the loops, no 
 another, and nothing may depend on a step's number but its comparison with the rows' lengths.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 from netrt.deploy.streaming.stream import CannotStream
@@ -13,7 +13,7 @@ from netrt.ir import primitives as p
 from netrt.ir.dims import Dim, Dims, Polynomial
 from netrt.ir.graph import Graph, Node, users, walk
 from netrt.ir.program import Guard
-from netrt.ir.regions import Scan, loop_around
+from netrt.ir.regions import Scan, encloses, loop_around
 from netrt.ir.tracing.trace import SMALLEST_SYMBOL
 
 
@@ -43,8 +43,9 @@ _OF_LOOPS = p.Loop, p.Final, p.History, p.Stack, p.Total, p.Collect
 class Timeline:
     """The role of each value outside the loops, where `symbols` count the steps."""
 
-    def __init__(self, symbols: Collection[str]) -> None:
-        self._symbols = set(symbols)
+    def __init__(self, symbols: Collection[str], scans: Iterable[Scan] = ()) -> None:
+        """The `scans` go on from chunk to chunk."""
+        self._symbols, self._scans = set(symbols), set(scans)
         self.roles: dict[Node, Role] = {}
 
     def varies(self, dim: Dim) -> bool:
@@ -71,6 +72,8 @@ class Timeline:
         for role in operands.values():
             if isinstance(role, Mixed):
                 return role
+        if scan := next((x for x in self._scans if _belongs(node, x)), None):
+            return self._of_scan(node, scan, operands)
         axes = self.time_axes(node.shape)
         sequences = {x: role for x, role in operands.items() if isinstance(role, Stepwise)}
         if isinstance(node.op, p.Input | p.Iota | p.Broadcast) and axes and not operands:
@@ -86,6 +89,23 @@ class Timeline:
         if len(sequences) < len(operands):
             return "brings the last step into earlier ones"
         return self._from_sequences(node, sequences, axes)
+
+    def _of_scan(self, node: Node, scan: Scan, operands: Mapping[Node, Role]) -> Role | str:
+        """What is in a step has no role: it is computed alike in any chunk."""
+        if scan.reverse:
+            return "runs backward in time"
+        if isinstance(node.op, p.Row) and node.op.region is scan:
+            role = operands.get(node.inputs[0])
+            fits = isinstance(role, Stepwise) and (role.axis, role.width) == (0, 1)
+            return None if fits and not self.time_axes(node.shape) else _MIXES
+        if operands:
+            return "starts a loop from other steps, or lets each step read them"
+        if node.scope:
+            is_counted = self.time_axes(node.shape) or self._counts_steps(node)
+            return "depends on the number of steps" if is_counted else None
+        if isinstance(node.op, p.History | p.Total):
+            return _MIXES
+        return {p.Stack: Stepwise(0), p.Final: Latest()}.get(type(node.op))  # type: ignore[return-value]
 
     def time_axes(self, shape: Dims) -> list[int]:
         return [axis for axis, dim in enumerate(shape) if self.varies(dim)]
@@ -173,6 +193,12 @@ class Timeline:
             if source in tests.values() and user not in tests and not _caps(user, source, tests):
                 raise CannotStream(f"it computes with the lengths {fed[source]!r}")
         return {fed[node] for node in tests.values()}
+
+
+def _belongs(node: Node, scan: Scan) -> bool:
+    """Whether it is in the scan, runs it or is one of its results."""
+    control = node.inputs[0] if isinstance(node.op, p.Result) else node
+    return encloses(scan, node.scope) or scan in control.op.regions
 
 
 def _mixed_axes(op: p.Primitive, operand: int, ndim: int) -> Collection[int]:

@@ -6,12 +6,14 @@ from typing import Any
 
 from netrt.deploy.streaming.analysis import Analysis, TracedCall, analyze
 from netrt.deploy.streaming.causality import Latest, Mixed, Role, Stepwise, Timeline
+from netrt.deploy.streaming.scans import scans_over_time
 from netrt.deploy.streaming.states import LOOPS, Threaded, depth_of, sequences_of
 from netrt.deploy.streaming.stream import CannotStream
 from netrt.graph import rewrite
-from netrt.ir import dims
+from netrt.ir import build, dims
 from netrt.ir.dims import Dim
 from netrt.ir.graph import Graph, Node, walk
+from netrt.ir.primitives import Matmul
 from netrt.ir.tracing.trace import Trace
 from netrt.ir.tracing.traced import Untraceable
 from netrt.operators.recurrent.loop import Loop
@@ -43,7 +45,10 @@ def check_operators(net: NetDef) -> None:
             raise CannotStream(f"{call} lets later steps reach earlier ones")
         if not all(each.record.traceable for each in call.walk()):
             raise CannotStream(f"{call} cannot be traced, so it may read any step")
-    if not any(call.op.type in LOOPS for call in calls):
+    programs = [call.program for call in calls if call.program]
+    if not any(call.op.type in LOOPS for call in calls) and not any(
+        scans_over_time(program.nodes) for program in programs
+    ):
         raise CannotStream("it has no recurrent loop, and so no state")
 
 
@@ -57,9 +62,17 @@ def make_stateful(
     except (Untraceable, UntraceableCall) as error:
         raise CannotStream(f"what cannot be traced may read any step: {error}") from None
     streamed = _streamed_loops(traced.calls)
+    programs = [each for each in traced.calls if each.scans and not each.has_fixed_steps]
+    runs = [run for each in programs for run in each.scans]
+    if not streamed and not runs:
+        raise CannotStream(
+            "an operator ties it to one number of steps, "
+            "as a Reshape to fixed dims or a convolution over time does"
+        )
     counts = [each.read[name].shape[0] for each in streamed for name in sequences_of(each.call)]
+    counts += [build.scan_of(run).steps for run in runs]
     symbols = [name for count in counts for name in dims.symbols_of(count)]
-    timeline = Timeline(symbols)
+    timeline = Timeline(symbols, map(build.scan_of, runs))
     timeline.roles.update(dict.fromkeys(traced.key, _RANDOM))
     fed = {node: name for name, node in traced.inputs.items() if name in examples}
     sequences = {}
@@ -79,15 +92,17 @@ def make_stateful(
                 timeline.roles[node] = role
             timeline.role(node, str(each.call))
     results = {name: _time_axis(timeline, name, node) for name, node in traced.outputs.items()}
-    lengths = timeline.lengths(_reached(traced, streamed), fed)
+    lengths = timeline.lengths((*_reached(traced, streamed), *runs), fed)
     _check_conditions(timeline, traced.trace, examples)
+    blobs = {node for each in traced.calls for node in each.written.values()}
+    blobs.update(x for x in walk(runs) if isinstance(x.op, Matmul) and x.scope)
     size = dims.total(
         node.size * node.dtype.itemsize
-        for node in {node for each in traced.calls for node in each.written.values()}
-        if isinstance(timeline.roles[node], Stepwise)
+        for node in blobs
+        if node.scope or isinstance(timeline.roles[node], Stepwise)
     )
     return StatefulNet(
-        Threaded(net, {each.call: each.read for each in streamed}),
+        Threaded(net, {each.call: each.read for each in (*streamed, *programs)}),
         sequences,
         {name: axis for name, axis in results.items() if axis is not None},
         lengths,
@@ -122,11 +137,6 @@ def _streamed_loops(calls: Sequence[TracedCall]) -> list[TracedCall]:
         if each.call.op.type in LOOPS and each.has_any_steps and not is_encoder:
             streamed.insert(0, each)
             read_whole.update(walk(each.read[name] for name in _whole_reads(each)))
-    if not streamed:
-        raise CannotStream(
-            "an operator ties it to one number of steps, "
-            "as a Reshape to fixed dims or a convolution over time does"
-        )
     return streamed
 
 

@@ -3,10 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from netrt.deploy.streaming import scans
 from netrt.formats.arguments import find_argument, make_argument
 from netrt.formats.tensors import data_type_of
 from netrt.graph import rewrite
 from netrt.ir.graph import Node
+from netrt.ir.program import Program
+from netrt.ir.storage import to_bytes
+from netrt.operators.control.programs import PROGRAM
 from netrt.operators.recurrent.loop import Loop
 from netrt.proto import Argument, NetDef, OperatorDef
 from netrt.runtime.calls import Call
@@ -50,7 +54,8 @@ class Threaded:
         self._starting: list[list[OperatorDef]] = [[op] for op in net.op]
         advancing = [[op] for op in rewrite.clone(net).op]
         for call, read in loops.items():
-            thread = self._masked_lstm if call.op.type == "MaskedLSTM" else self._recurrent
+            threads = {"MaskedLSTM": self._masked_lstm, PROGRAM: self._program}
+            thread = threads.get(call.op.type, self._recurrent)
             advancing[call.position] = thread(advancing[call.position][0], call, read)
         self.start, self.advance = (
             rewrite.clone(net, (op for group in groups for op in group))
@@ -88,6 +93,31 @@ class Threaded:
             _argument(op, "alias_offset").ints.append(-state.depth)
         _argument(op, "initial_recurrent_state_ids").ints[:] = ids
         return [op]
+
+    def _program(self, op: OperatorDef, call: Call, read: Mapping[str, Node]) -> list[OperatorDef]:
+        program = call.program
+        assert program is not None
+        carries = scans.carries_of(scans.scans_over_time(program.nodes))
+        states = []
+        for number in range(len(carries)):
+            roles = ("state", "after", "initial")
+            before, after, start = (self._fresh(f"carry_{number}/{role}") for role in roles)
+            states.append(State(before, after, start, start, 1))
+        self.states += states
+
+        def like_op(changed: Program) -> OperatorDef:
+            inputs = [*op.input, *list(changed.inputs)[len(op.input) :]]
+            own = dict(zip(program.outputs, op.output, strict=False))
+            outputs = [
+                own.get(name) or self._fresh(name) if name in program.outputs else name
+                for name in changed.outputs
+            ]
+            return _beside(op, PROGRAM, inputs, outputs, program=to_bytes(changed))
+
+        if states:
+            first = scans.starting(program, carries, [state.initial for state in states])
+            self._starting[call.position].insert(0, like_op(first))
+        return [like_op(scans.advancing(program, carries, [state[:2] for state in states]))]
 
     def _masked_lstm(
         self, op: OperatorDef, call: Call, read: Mapping[str, Node]

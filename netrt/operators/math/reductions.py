@@ -10,9 +10,9 @@ from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.devices.eager import value_range
 from netrt.errors import Error
+from netrt.ir.composites.activations import sign
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_lengths, converted, expect_kind, widened
-from netrt.operators.math.unary import sign
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis
 

@@ -7,27 +7,16 @@ from typing import NamedTuple
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.ir import primitives as p
+from netrt.ir.composites import activations
+from netrt.ir.composites.activations import sign
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import converted, expect_kind, widened
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
 
 
-def softplus(xp: Arrays, x: Array) -> Array:
-    return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
-
-
-def sign(xp: Arrays, x: Array) -> Array:
-    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
-
-
 def _square(x: Array) -> Array:
     return x * x
-
-
-def _mish_slope(xp: Arrays, x: Array) -> Array:
-    gate = xp.tanh(softplus(xp, x))
-    return gate + x * (1 - gate * gate) * xp.sigmoid(x)
 
 
 class _Function(NamedTuple):
@@ -47,7 +36,7 @@ _FUNCTIONS = {
     "Floor": _Function("X, rounded down.", lambda xp, x: xp.floor(x)),
     "Log": _Function("The natural logarithm.", lambda xp, x: xp.log(x)),
     "Log1p": _Function("log(1 + X).", lambda xp, x: xp.log1p(x)),
-    "Mish": _Function("X * tanh(softplus(X)).", lambda xp, x: x * xp.tanh(softplus(xp, x))),
+    "Mish": _Function("X * tanh(softplus(X)).", activations.mish),
     "Negative": _Function("-X.", lambda xp, x: -x, "numbers"),
     "Reciprocal": _Function("1 / X.", lambda xp, x: 1 / x),
     "Relu": _Function("max(X, 0).", lambda xp, x: xp.maximum(x, 0), "numbers"),
@@ -55,11 +44,11 @@ _FUNCTIONS = {
     "Sigmoid": _Function("1 / (1 + exp(-X)).", lambda xp, x: xp.sigmoid(x)),
     "Sign": _Function("-1, 0 or 1.", sign, "numbers"),
     "Sin": _Function("The sine.", p.sin),
-    "Softplus": _Function("log(1 + exp(X)).", softplus),
+    "Softplus": _Function("log(1 + exp(X)).", activations.softplus),
     "Softsign": _Function("X / (1 + |X|).", lambda xp, x: x / (1 + xp.abs(x))),
     "Sqr": _Function("X ** 2.", lambda xp, x: x * x, "numbers"),
     "Sqrt": _Function("The square root.", lambda xp, x: xp.sqrt(x)),
-    "Swish": _Function("X * sigmoid(X).", lambda xp, x: x * xp.sigmoid(x)),
+    "Swish": _Function("X * sigmoid(X).", activations.silu),
     "Tanh": _Function("The hyperbolic tangent.", lambda xp, x: xp.tanh(x)),
 }
 
@@ -71,16 +60,16 @@ _GRADIENTS: dict[str, tuple[str, Callable[..., Array]]] = {
     "Cube": ("dy x", lambda xp, dy, x: 3 * dy * x * x),
     "Erf": ("x dy", lambda xp, x, dy: dy * xp.exp(-x * x) * (2 / math.sqrt(math.pi))),
     "Log1p": ("x dy", lambda xp, x, dy: dy / (1 + x)),
-    "Mish": ("x y dy", lambda xp, x, y, dy: dy * _mish_slope(xp, x)),
+    "Mish": ("x y dy", lambda xp, x, y, dy: dy * activations.mish_slope(xp, x)),
     "Reciprocal": ("y dy", lambda xp, y, dy: -dy * y * y),
     "Relu": ("y dy", lambda xp, y, dy: xp.where(y > 0, dy, 0)),
     "Rsqrt": ("dy y", lambda xp, dy, y: -0.5 * dy * y * y * y),
     "Sigmoid": ("y dy", lambda xp, y, dy: dy * y * (1 - y)),
     "Sin": ("x dy", lambda xp, x, dy: dy * p.cos(xp, x)),
-    "Softplus": ("y dy", lambda xp, y, dy: dy * (1 - xp.exp(-y))),
+    "Softplus": ("y dy", lambda xp, y, dy: dy * -p.expm1(xp, -y)),
     "Softsign": ("x dy", lambda xp, x, dy: dy / _square(1 + xp.abs(x))),
-    "Swish": ("x y dy", lambda xp, x, y, dy: dy * (y + xp.sigmoid(x) * (1 - y))),
-    "Tanh": ("y dy", lambda xp, y, dy: dy * (1 - y * y)),
+    "Swish": ("x y dy", lambda xp, x, y, dy: dy * activations.silu_slope(x, xp.sigmoid(x))),
+    "Tanh": ("y dy", lambda xp, y, dy: p.tanh.vjp(xp, dy, y, y)[0]),
 }
 
 
@@ -235,22 +224,10 @@ def _(g: Backward) -> None:
     g.emit_like(f"{g.op.type}Gradient", [g.y[0], g.dy()], [g.dx()])
 
 
-# Hendrycks and Gimpel, 2016: the normal CDF is close to sigmoid(_LINEAR * x + _CUBIC * x ** 3).
-_LINEAR = 2 * math.sqrt(2 / math.pi)
-_CUBIC = 0.044715 * _LINEAR
-
-
-def _gelu_gate(xp: Arrays, x: Array, fast: bool) -> Array:
-    if fast:
-        return xp.sigmoid(x * (_LINEAR + _CUBIC * x * x))
-    return 0.5 * p.erfc(xp, x * -math.sqrt(0.5))
-
-
 @operator("Gelu")
 def gelu(xp: Arrays, x: Array, *, fast_gelu: bool = False) -> Array:
     """X times the normal distribution's CDF at X or, with `fast_gelu`, an approximation of that."""
-    wide = widened(x)
-    return converted(wide * _gelu_gate(xp, wide, fast_gelu), x)
+    return converted(activations.gelu(xp, widened(x), fast_gelu), x)
 
 
 @gradient("Gelu")
@@ -263,9 +240,5 @@ def gelu_gradient(xp: Arrays, dy: Array, x: Array, *, fast_gelu: bool = False) -
     """The gradient of Gelu's input."""
     _check_alike([dy, x])
     x = widened(x)
-    gate = _gelu_gate(xp, x, fast_gelu)
-    if fast_gelu:
-        density = gate * (1 - gate) * (_LINEAR + 3 * _CUBIC * x * x)
-    else:
-        density = xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-    return dy * converted(gate + x * density, dy)
+    gate = activations.gelu_gate(xp, x, fast_gelu)
+    return dy * converted(activations.gelu_slope(xp, x, gate, fast_gelu), dy)

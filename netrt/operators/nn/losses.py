@@ -9,12 +9,13 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.errors import Error
+from netrt.ir.composites.activations import softplus
+from netrt.ir.composites.normalization import exponentials
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, widened, widened_integers
 from netrt.operators.math.reductions import mean_over, sum_elements, sum_elements_gradient
-from netrt.operators.math.unary import softplus
 from netrt.operators.nn.images import channels_first, channels_last
-from netrt.operators.nn.normalization import feature_axes, softmax_parts
+from netrt.operators.nn.normalization import feature_axes
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import expect_shape
 
@@ -83,7 +84,8 @@ def softmax_with_loss(
     The mean is over the weights' sum, or over the rows with `average_by_batch_size`.
     """
     axes = feature_axes(x, loss.axis)
-    p, shifted, total = softmax_parts(xp, widened(x), axes)
+    _, shifted, powers, total = exponentials(xp, widened(x), axes, masks_rows=True)
+    p = powers * (1 / total)
     if loss.label_prob:
         terms = _distributions(xp, labels, x, axes) * xp.log(xp.maximum(p, _LEAST_PROBABILITY))
         entropy = -xp.sum(terms, axes, keepdims=True)

@@ -7,10 +7,10 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.errors import Error
+from netrt.ir.composites import normalization
 from netrt.operators.backward import Backward, refuse_gradients_of_statistics
 from netrt.operators.context import Context
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.math.reductions import mean_over
 from netrt.operators.registry import gradient, operator
 from netrt.operators.shapes import canonical_axis, expect_shape
 
@@ -20,20 +20,12 @@ def feature_axes(x: Array, axis: int) -> Shape:
     return tuple(range(canonical_axis(axis, x.ndim), x.ndim))
 
 
-def softmax_parts(xp: Arrays, x: Array, axes: Shape) -> tuple[Array, Array, Array]:
-    """The softmax, the logits less their maximum, and the sum of their exponentials."""
-    peak = xp.max(x, axes, keepdims=True)
-    masked_out = peak == -math.inf
-    shifted = x - xp.where(masked_out, 0, peak)
-    powers = xp.exp(shifted)
-    total = xp.where(masked_out, 1, xp.sum(powers, axes, keepdims=True))
-    return powers * (1 / total), shifted, total
-
-
 @operator("Softmax")
 def softmax(xp: Arrays, x: Array, *, axis: int = 1) -> Array:
     """exp(X), scaled to sum to 1 over the axes from `axis` on. A row of only -inf gives zeros."""
-    return converted(softmax_parts(xp, widened(x), feature_axes(x, axis))[0], x)
+    return converted(
+        normalization.softmax(xp, widened(x), feature_axes(x, axis), masks_rows=True), x
+    )
 
 
 @gradient("Softmax")
@@ -46,7 +38,7 @@ def softmax_gradient(xp: Arrays, y: Array, dy: Array, *, axis: int = 1) -> Array
     """The gradient of Softmax's input."""
     expect_kind("floats", y, dy)
     expect_shape("a gradient", dy, y.shape)
-    return y * (dy - xp.sum(y * dy, feature_axes(y, axis), keepdims=True))
+    return normalization.softmax_gradient(xp, y, dy, feature_axes(y, axis))
 
 
 def _spread(what: str, values: Array, shape: Shape) -> Array:
@@ -96,11 +88,9 @@ def layer_norm(
 
     With `elementwise_affine`, and only then, the result is scaled by gamma and shifted by beta.
     """
-    axes, wide = feature_axes(x, axis), widened(x)
-    mean = mean_over(xp, wide, axes)
-    centered = wide - mean
-    std = xp.sqrt(mean_over(xp, centered * centered, axes) + epsilon)
-    y = converted(centered * (1 / std), x)
+    axes = feature_axes(x, axis)
+    y, mean, std = normalization.standardize(xp, widened(x), axes, epsilon)
+    y = converted(y, x)
     if elementwise_affine:
         if gamma is None or beta is None:
             raise Error("expected the inputs gamma and beta, since elementwise_affine is 1")
@@ -143,7 +133,7 @@ def layer_norm_gradient(
         dy, *dparameters = elementwise_linear_gradient(
             xp, dy, normalized, widened(gamma), axis=axis
         )
-    dx = (dy - mean_over(xp, dy, axes) - normalized * mean_over(xp, dy * normalized, axes)) * scale
+    dx = normalization.standardize_gradient(xp, normalized, scale, dy, axes)
     return tuple(converted(result, x) for result in (dx, *dparameters))
 
 

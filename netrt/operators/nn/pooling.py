@@ -7,9 +7,9 @@ from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.devices.windows import Windows, positions_in
 from netrt.errors import Error
+from netrt.ir.composites.activations import sign
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import converted, expect_kind, widened
-from netrt.operators.math.unary import sign
 from netrt.operators.nn.images import Geometry
 from netrt.operators.registry import gradient, operator
 

@@ -20,10 +20,12 @@ _ALL = "?" + _INTEGERS + _FLOATS
 
 LOOPS = {
     **dict.fromkeys(["add", "subtract", "multiply", "maximum", "minimum"], _same(_ALL)),
-    **dict.fromkeys(["floor_divide", "remainder"], _same(_INTEGERS + _FLOATS)),
+    **dict.fromkeys(["floor_divide", "remainder", "fmod"], _same(_INTEGERS + _FLOATS)),
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor"], _same("?" + _INTEGERS)),
     **dict.fromkeys(["left_shift", "right_shift"], _same(_INTEGERS)),
     **dict.fromkeys(["exp", "log", "log1p", "tanh", "sqrt"], _same(_FLOATS, 1)),
+    **dict.fromkeys(["sin", "cos", "expm1", "rint"], _same(_FLOATS, 1)),
+    "arctan2": _same(_FLOATS),
     **dict.fromkeys(["absolute", "floor", "negative"], _same(_ALL, 1)),
     **dict.fromkeys(["less", "less_equal", "greater", "greater_equal"], _COMPARISON),
     **dict.fromkeys(["equal", "not_equal"], _COMPARISON),

@@ -1,0 +1,1 @@
+"""Functions of several primitives, as array code that every front end shares."""
