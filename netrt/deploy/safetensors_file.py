@@ -1,4 +1,4 @@
-"""netrt's own format: a safetensors file with a net or a program in its metadata. See docs/formats.md."""
+"""netrt's own format: safetensors with a net or a program in its metadata. See docs/formats.md."""
 
 import base64
 import hashlib

@@ -1,34 +1,56 @@
 """The traces and programs that a layer has made, and when each may be used again."""
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from netrt.devices.device import Device
 from netrt.errors import Error
 from netrt.torch import internals
 from netrt.torch.attributes import settings_of, tensors_of
+from netrt.torch.callables import FunctionCell
+from netrt.torch.function import LoopFunction
 from netrt.torch.initial import Start, StateSize, find_start
 from netrt.torch.loop import Layout
-from netrt.torch.program import Program
 from netrt.torch.tensors import check_plain
-from netrt.torch.trace import Row, States, Trace
+from netrt.torch.trace import Call, Nested, Shapes, Trace
 from netrt.torch.tracing import CellFailure, trace
 
-Cache = dict[tuple[Any, Hashable], list[Any]]  # by a version's key, and by what is asked of it
-
-_Made = TypeVar("_Made", Start, Program, Trace)
+_Made = TypeVar("_Made", Start, LoopFunction, Trace)
 _MOST_ENTRIES = 64
-_MANY_VALUES = 8  # of one setting
+_MANY_VALUES = 8  # of one setting, or of one shape
+
+
+class Cache:
+    """A layer's. An axis is symbolic in the traces that are made once it has had two sizes."""
+
+    def __init__(self) -> None:
+        self.made: dict[tuple[Any, Hashable], list[Any]] = {}  # by a version, and what was asked
+        self.found: dict[Hashable, Any] = {}  # by those and the shapes
+        self.varying: set[tuple[str, int]] = set()
+        self.latest: tuple[Nested, Any] | None = None  # the last call's inputs and states
+        self.adapter: FunctionCell | None = None  # if the cell is a function
+        self.has_warned = False
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    def note(self, shapes: Shapes) -> list[str]:
+        """Returns the names of those that have changed."""
+        changed = [name for name, shape in shapes.items() if self._shapes.get(name, shape) != shape]
+        for name in changed:
+            pairs = enumerate(zip(self._shapes[name], shapes[name], strict=False))
+            self.varying.update((name, axis) for axis, (old, new) in pairs if old != new)
+        self._shapes.update(shapes)
+        return changed
 
 
 class CellVersion:
-    """A cell as it is now: its modules, their modes and settings, its tensors' types and shapes."""
+    """A cell as it is now: its modules, their modes and settings, and its tensors' types."""
 
-    def __init__(self, cell: nn.Module, cache: Cache) -> None:
-        self.cell, self.tensors, self._cache = cell, tensors_of(cell), cache
+    def __init__(self, cell: nn.Module, cache: Cache, examples: Mapping[str, Tensor] = {}) -> None:
+        """The `examples` stand in for some of its tensors."""
+        self.cell, self.tensors, self._cache = cell, tensors_of(cell) | dict(examples), cache
         for name, tensor in self.tensors.items():
             if isinstance(tensor, nn.UninitializedParameter | nn.UninitializedBuffer):
                 raise Error(f"Recurrent: {name!r} has no shape yet: call the lazy cell once first")
@@ -39,59 +61,85 @@ class CellVersion:
             self._settings,
             *internals.forward_hooks(None),
             *((m, type(m), m.training, *internals.forward_hooks(m)) for m in cell.modules()),
-            *((name, tensor.dtype, tensor.shape) for name, tensor in self.tensors.items()),
+            *((name, tensor.dtype, tensor.ndim) for name, tensor in self.tensors.items()),
         )
 
-    def start(self, x: Row, rows: int, size: StateSize | None) -> Start:
-        def make(batch: int) -> Start:
-            start = find_start(self.cell, x, batch, size, self.tensors)
-            self._keep(("trace", x, start.states), start.step)
+    def call(self, x: Nested, states: Nested | None, rows: int) -> Call:
+        return Call(self.cell, self.tensors, x, states, rows, self._cache.varying)
+
+    def start(self, call: Call, size: StateSize | None) -> Start:
+        def make(call: Call) -> Start:
+            start = find_start(call, size)
+            self._keep(("trace", call.x.types, start.states.types), start.step, [])
             return start
 
-        return self._find(("start", x, repr(size)), rows, make)
+        return self._find(("start", call.x.types, repr(size)), call, make)
 
-    def trace(self, x: Row, states: States, rows: int) -> Trace:
-        return self._find(("trace", x, states), rows, lambda n: trace(self.cell, x, states, n))
+    def trace(self, call: Call) -> Trace:
+        assert call.states is not None
+        return self._find(("trace", call.x.types, call.states.types), call, trace)
 
-    def program(
-        self, x: Row, states: States, rows: int, layout: Layout, jit: str | None, device: Device
-    ) -> Program:
-        def make(batch: int) -> Program:
-            return Program(self.trace(x, states, batch), layout, jit, device)
+    def function(self, call: Call, layout: Layout, jit: str | None, device: Device) -> LoopFunction:
+        def make(call: Call) -> LoopFunction:
+            step = self.trace(call)
+            return LoopFunction(step, layout, step.sizes_for(call.shapes) or {}, jit, device)
 
-        return self._find(("program", x, states, layout, jit, device), rows, make)
+        assert call.states is not None
+        return self._find(
+            ("loop", call.x.types, call.states.types, layout, jit, device), call, make
+        )
 
-    def _find(self, key: Hashable, rows: int, make: Callable[[int], _Made]) -> _Made:
-        known: list[_Made] = self._cache.get((self._key, key), [])
+    def remembered(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        found = self._cache.found
+        if (made := found.get(key := (self._key, key))) is None:
+            if len(found) >= _MOST_ENTRIES**2:
+                found.clear()
+            made = found[key] = make()
+        return made
+
+    def _find(self, key: Hashable, call: Call, make: Callable[[Call], _Made]) -> _Made:
+        made: _Made = self.remembered(
+            (key, *call.shapes.values()), lambda: self._find_or_make(key, call, make)
+        )
+        return made
+
+    def _find_or_make(self, key: Hashable, call: Call, make: Callable[[Call], _Made]) -> _Made:
+        changed = self._cache.note(call.shapes)
+        known: list[_Made] = self._cache.made.get((self._key, key), [])
         for made in known:
-            if made.holds_for(rows):
+            if made.holds_for(call.shapes):
                 return made
         # PyTorch takes a batch size of 0 or 1 for a constant, so a larger one stands in if it can.
         try:
-            made = make(max(rows, 2))
-            is_right = rows > 1 or made.holds_for(rows)
+            made = make(call.with_rows(max(call.rows, 2)))
+            is_right = call.rows > 1 or made.holds_for(call.shapes)
         except CellFailure:
-            if rows > 1:
+            if call.rows > 1:
                 raise
             is_right = False
-        made = made if is_right else make(rows)
-        self._keep(key, made)
+        made = made if is_right else make(call)
+        self._keep(key, made, changed or ["x"])
         return made
 
-    def _warn_of_restless_settings(self) -> None:
-        earlier = {version[0] for version, _ in self._cache}
+    def _keep(self, key: Hashable, made: object, changed: list[str]) -> None:
+        cache = self._cache
+        others = cache.made.get((self._key, key), [])
+        earlier = {version[0] for version, _ in cache.made}
         if self._settings not in earlier and len(earlier) == _MANY_VALUES:
             settled = set(self._settings).intersection(*earlier)
             names = [name for name, value in self._settings if (name, value) not in settled]
-            warnings.warn(
-                f"{type(self.cell).__name__} is traced and compiled again for each value of "
-                f"{', '.join(names)}: keep a number that changes often in a tensor",
-                stacklevel=1,
+            self._warn(f"value of {', '.join(names)}: keep a number that changes often in a tensor")
+        elif len(others) == _MANY_VALUES and changed and not cache.has_warned:
+            cache.has_warned = True
+            self._warn(
+                f"shape of {', '.join(changed)}, since it uses a size as a Python number or "
+                "branches on it: pad to a few sizes"
             )
+        if len(cache.made) >= _MOST_ENTRIES:
+            cache.made.clear()
+            cache.found.clear()
+        cache.made[self._key, key] = [made, *others[:_MOST_ENTRIES]]
 
-    def _keep(self, key: Hashable, made: object) -> None:
-        self._warn_of_restless_settings()
-        if len(self._cache) >= _MOST_ENTRIES:
-            self._cache.clear()
-        others = self._cache.get((self._key, key), [])
-        self._cache[self._key, key] = [made, *others[:_MOST_ENTRIES]]
+    def _warn(self, cause: str) -> None:
+        name = type(self.cell).__name__
+        warnings.warn(f"{name} is traced and compiled again for each {cause}", stacklevel=1)

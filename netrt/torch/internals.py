@@ -4,6 +4,7 @@ Any release may change these, and some would then fail without a word. So `probe
 before its first use. No other module may import or touch a private name of PyTorch's.
 """
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -34,9 +35,7 @@ try:
     from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
     from torch.fx.experimental import symbolic_shapes
     from torch.fx.experimental.proxy_tensor import make_fx
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv as ShapeEnv
-    from torch.fx.experimental.symbolic_shapes import guard_scalar as guard_scalar
-    from torch.fx.experimental.symbolic_shapes import statically_known_true as statically_known_true
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
     from torch.fx.traceback import preserve_node_meta, set_stack_trace
     from torch.utils import _pytree
 
@@ -55,16 +54,37 @@ FAKE_TENSOR_LOG = fake_tensor.__name__
 # Tracing
 
 
+class Symbols:
+    """The symbolic sizes of one trace."""
+
+    def __init__(self) -> None:
+        self.shapes, self._count = ShapeEnv(), itertools.count()
+
+    def new(self, example: int) -> Any:
+        """PyTorch has no symbols below 2."""
+        if example < 2:
+            return example
+        source, kind = (
+            ConstantSource(f"size{next(self._count)}"),
+            symbolic_shapes.DimDynamic.DYNAMIC,
+        )
+        return self.shapes.create_symintnode(
+            self.shapes.create_symbol(example, source, kind), hint=example
+        )
+
+    @property
+    def guards(self) -> list[Any]:
+        """What has been assumed of them, in SymPy's terms."""
+        return [guard.expr for guard in self.shapes.guards]
+
+
 @contextmanager
-def fake_tensors(rows: int) -> Iterator[tuple[Any, ShapeEnv]]:
-    """New tensors have no data. Gives a batch size, which is a symbol for two `rows` or more."""
-    shapes, batch = ShapeEnv(), rows
-    if rows > 1:
-        symbol = shapes.create_symbol(rows, ConstantSource("N"), symbolic_shapes.DimDynamic.DYNAMIC)
-        batch = shapes.create_symintnode(symbol, hint=rows)  # type: ignore[assignment]
-    mode = fake_tensor.FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True)
+def fake_tensors() -> Iterator[Symbols]:
+    """New tensors have no data."""
+    symbols = Symbols()
+    mode = fake_tensor.FakeTensorMode(shape_env=symbols.shapes, allow_non_fake_inputs=True)
     with enable_python_dispatcher(), preserve_node_meta(), mode:
-        yield batch, shapes
+        yield symbols
 
 
 def functional_graph(
@@ -74,8 +94,9 @@ def functional_graph(
     functional = dispatch_functionalize(function, FunctionalTensorMode())
     module: fx.GraphModule = make_fx(functional, decompositions, tracing_mode="symbolic")(*inputs)
     graph = module.graph
-    for assertion in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_async.msg):
-        graph.erase_node(assertion)
+    for target in (torch.ops.aten._assert_async.msg, torch.ops.aten._linalg_check_errors.default):
+        for assertion in graph.find_nodes(op="call_function", target=target):
+            graph.erase_node(assertion)
     graph.eliminate_dead_code()
     return module
 
@@ -93,10 +114,6 @@ def expression_of(size: Any) -> Any:
 def example_of(size: Any) -> Any:
     """The value that a symbolic number had in the traced call. Asking adds no guard."""
     return size.node.hint
-
-
-def guards_hold(shapes: ShapeEnv, symbol: Any, value: int) -> bool:
-    return all(guard.expr.subs(symbol, value) for guard in shapes.guards)
 
 
 # Tensors
@@ -157,10 +174,6 @@ def separate_parametrization_cache() -> Iterator[Mapping[Any, Any]]:
 
 def is_under_func_transform() -> bool:
     return torch._C._are_functorch_transforms_active()
-
-
-def backward_retains_graph() -> bool:
-    return torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Recurrent: a PyTorch cell, run over a sequence by netrt."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,12 +14,13 @@ from netrt.runtime.settings import jit_mode
 from netrt.torch import internals, probes
 from netrt.torch.attributes import TRACING, in_eval_mode
 from netrt.torch.cache import Cache, CellVersion
+from netrt.torch.callables import FunctionCell
 from netrt.torch.export import deployed
-from netrt.torch.initial import StateSize
+from netrt.torch.initial import StateSize, broadcast_rows
 from netrt.torch.internals import pytree
 from netrt.torch.loop import CONTROLS, Layout
 from netrt.torch.tensors import check_plain, device_for, working_type
-from netrt.torch.trace import Row, States
+from netrt.torch.trace import Call, Nested, Row, names_for
 
 
 class Recurrent(nn.Module):
@@ -32,8 +33,9 @@ class Recurrent(nn.Module):
     tensors are read at every call.
 
     Args:
-        cell: `cell(x_t, state)` returns the new state: a tensor, or a tuple whose first item is
-            the output. Or it returns `(output, state)`. Each has the batch as its first axis.
+        cell: a module or a function. `cell(x_t, state)` returns the new state, whose first tensor
+            is the output, or else `(output, state)`. Each of these is a tensor, or any nesting of
+            tuples, lists and dicts, with the batch as the first axis of its tensors.
         batch_first: x, the outputs, `mask` and `resets` are `[N, T, ...]`, not `[T, N, ...]`.
         go_backwards: each row runs from its last valid step to its first. The outputs stay
             aligned with x.
@@ -46,7 +48,7 @@ class Recurrent(nn.Module):
 
     def __init__(
         self,
-        cell: nn.Module,
+        cell: nn.Module | Callable[[Any, Any], Any],
         *,
         batch_first: bool = False,
         go_backwards: bool = False,
@@ -54,8 +56,8 @@ class Recurrent(nn.Module):
         jit: str | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(cell, nn.Module):
-            raise Error(f"Recurrent: expected a torch.nn.Module as the cell, got {cell!r}")
+        if not callable(cell) or isinstance(cell, type):
+            raise Error(f"Recurrent: expected a module or a function as the cell, got {cell!r}")
         if isinstance(cell, nn.RNNBase):
             raise Error(
                 f"Recurrent: expected a cell, such as nn.LSTMCell, got the layer {cell}; "
@@ -64,11 +66,13 @@ class Recurrent(nn.Module):
         jit_mode(jit)
         self.cell, self.batch_first, self.go_backwards = cell, batch_first, go_backwards
         self.state_size, self.jit = state_size, jit
-        self._cache: Cache = {}
-        self._latest: tuple[Row, States] | None = None
+        self._cache = Cache()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_cache": {}, "_latest": None}  # type: ignore[no-untyped-call]
+        return {**super().__getstate__(), "_cache": None}  # type: ignore[no-untyped-call]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_cache": Cache()})  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         flags = ("batch_first", "go_backwards")
@@ -77,7 +81,7 @@ class Recurrent(nn.Module):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(
         self,
-        x: Tensor | rnn.PackedSequence,
+        x: Any,
         state: Any = None,
         lengths: Tensor | Sequence[int] | None = None,
         mask: Tensor | None = None,
@@ -86,7 +90,8 @@ class Recurrent(nn.Module):
         """The outputs `[T, N, ...]` and the final state.
 
         Args:
-            x: `[T, N, ...]`. For a `PackedSequence`, the outputs are one too.
+            x: `[T, N, ...]`, or a nesting of such. For a `PackedSequence`, the outputs are packed.
+            state: numbers, or tensors without a batch, will do if the cell broadcasts them.
             lengths: `[N]`. From its length on, a row's steps are masked.
             mask: `[T, N]`. Where it is zero, a row keeps its state, so its output repeats.
                 An output that the cell returns beside its state is zero there.
@@ -95,60 +100,79 @@ class Recurrent(nn.Module):
         _check_pytorch()
         if internals.is_under_func_transform():
             raise Error("Recurrent cannot run under a transform of torch.func, such as vmap")
-        if torch.jit.is_tracing() or internals.is_fake(x):  # type: ignore[attr-defined, no-untyped-call]
+        if torch.jit.is_tracing() or any(map(internals.is_fake, pytree.tree_leaves(x))):  # type: ignore[attr-defined, no-untyped-call]
             raise Error("PyTorch cannot trace or export a Recurrent: netrt.export writes it")
         if isinstance(x, rnn.PackedSequence):
             if lengths is not None:
                 raise Error("Recurrent: a PackedSequence has its own lengths")
             padded, lengths = rnn.pad_packed_sequence(x, self.batch_first)
             outputs, state = self.forward(padded, state, lengths, mask, resets)
-            return _packed_like(x, outputs, lengths, self.batch_first), state
-        if isinstance(x, Tensor):
-            check_plain("x", x)
-        if not isinstance(x, Tensor) or x.ndim < 2:
-            got = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
-            axes = "N, T" if self.batch_first else "T, N"
-            raise Error(f"Recurrent: expected x as a tensor of shape [{axes}, ...], got {got}")
-
-        rows = x.shape[0 if self.batch_first else 1]
-        controls = _controls(x, rows, dict(zip(CONTROLS, (lengths, mask, resets), strict=True)))
-        _check_backward_hooks(self.cell)
-        version, device, row = CellVersion(self.cell, self._cache), device_for(x), Row.of(x, 2)
-        if state is None:
-            start = version.start(row, rows, self.state_size)
-            states = start.values(_first_step(x, self.batch_first), version.tensors)
-            nesting, types = start.states.nesting, _types_of_own(states, x, version.tensors)
-        else:
-            states, nesting = pytree.tree_flatten(state)
-            _check_states(states, rows)
-            types = [tensor.dtype for tensor in states]
-        kinds = row, States(nesting, tuple(map(Row.of, states)))
-        program = version.program(*kinds, rows, self._layout(tuple(controls)), self.jit, device)
-        results = program([x, *states, *controls.values()], version.tensors)
-        self._latest = kinds
-        if not torch.is_autocast_enabled(x.device.type):  # which leaves the results in float32
-            is_state = len(program.step.results) == len(states)
-            types = [
-                *(types[:1] if is_state else _types_of_own(results[:1], x, version.tensors)),
-                *types,
-            ]
-            results = [y.to(dtype) for y, dtype in zip(results, types, strict=True)]
-        return results[0], pytree.tree_unflatten(results[1:], program.step.nesting)
+            packed = functools.partial(
+                _packed_like, x, lengths=lengths, batch_first=self.batch_first
+            )
+            return pytree.tree_map(packed, outputs), state
+        sequences, nesting = pytree.tree_flatten(x)
+        _check_sequences(sequences, names_for("x", nesting), self.batch_first)
+        like, cell = sequences[0], self._module()
+        rows = like.shape[0 if self.batch_first else 1]
+        controls = _controls(like, rows, dict(zip(CONTROLS, (lengths, mask, resets), strict=True)))
+        _check_backward_hooks(cell)
+        version = CellVersion(cell, self._cache)
+        call = version.call(
+            Nested(nesting, tuple(Row.of(each, 2) for each in sequences)), None, rows
+        )
+        states, types, call = self._first_states(version, call, sequences, state)
+        layout = self._layout(tuple((name, tensor.dtype) for name, tensor in controls.items()))
+        function = version.function(call, layout, self.jit, device_for(like))
+        results = function([*sequences, *states, *controls.values()], call.tensors, call.shapes)
+        self._cache.latest = call.x, call.states
+        count = len(results) - len(states)
+        if not torch.is_autocast_enabled(like.device.type):  # which leaves the results in float32
+            is_state = len(function.step.results) == len(states)
+            own = types[:1] if is_state else _types_of_own(results[:count], like, call.tensors)
+            results = [y.to(dtype) for y, dtype in zip(results, [*own, *types], strict=True)]
+        outputs = pytree.tree_unflatten(results[:count], function.step.output_nesting)
+        return outputs, pytree.tree_unflatten(results[count:], function.step.nesting)
 
     def export_model(self, inputs: Any, outputs: Any) -> Model:
-        """The layer in eval mode as a net and its weights. `netrt.export` calls this."""
+        """The layer in eval mode as a program and its weights. `netrt.export` calls this."""
         _check_pytorch()
-        with in_eval_mode(self.cell):
-            version = CellVersion(self.cell, self._cache)
-            return deployed(
-                version, self._layout(()), self.state_size, self._latest, inputs, outputs
-            )
+        with in_eval_mode(cell := self._module()):
+            latest, layout = self._cache.latest, self._layout(())
+            return deployed(cell, layout, self.state_size, latest, inputs, outputs)
 
-    def _layout(self, controls: tuple[str, ...]) -> Layout:
+    def _module(self) -> nn.Module:
+        if isinstance(self.cell, nn.Module):
+            return self.cell
+        cache = self._cache
+        if cache.adapter is None or cache.adapter.function is not self.cell:
+            cache.adapter = FunctionCell(self.cell)
+        return cache.adapter.refreshed()
+
+    def _layout(self, controls: tuple[tuple[str, torch.dtype], ...]) -> Layout:
         return Layout(self.batch_first, self.go_backwards, controls)
 
+    def _first_states(
+        self, version: CellVersion, call: Call, sequences: list[Tensor], state: Any
+    ) -> tuple[list[Tensor], list[torch.dtype], Call]:
+        """The tensors, the types that the final states are to have, and the call with them."""
+        if state is None:
+            start = version.start(call, self.state_size)
+            states = start.values(call, [_first_step(x, self.batch_first) for x in sequences])
+            nesting, types = start.states.nesting, _types_of_own(states, sequences[0], call.tensors)
+        else:
+            states, nesting = pytree.tree_flatten(state)
+            for index, tensor in enumerate(states):
+                if isinstance(tensor, Tensor):
+                    check_plain(f"state_{index}", tensor)
+            if not states or not all(_has_rows(tensor, call.rows) for tensor in states):
+                x_t = [_first_step(x, self.batch_first) for x in sequences]
+                states = _broadcast(version, call, x_t, state)
+            types = [tensor.dtype for tensor in states]
+        return states, types, call.with_states(Nested(nesting, tuple(map(Row.of, states))))
 
-@cache
+
+@functools.cache
 def _check_pytorch() -> None:
     with TRACING:
         probes.require(*probes.FOR_CELLS)
@@ -192,16 +216,39 @@ def _controls(x: Tensor, rows: int, given: Mapping[str, Any]) -> dict[str, Tenso
     return controls
 
 
-def _check_states(states: Sequence[object], rows: int) -> None:
-    for index, state in enumerate(states or [None]):
-        if isinstance(state, Tensor):
-            check_plain(f"state_{index}", state)
-        if not isinstance(state, Tensor) or state.shape[:1] != (rows,):
-            got = list(state.shape) if isinstance(state, Tensor) else type(state).__name__
-            raise Error(
-                f"Recurrent: expected state {index} of shape [{rows}, ...], got {got}; every part "
-                "of a state, a counter too, is a tensor with the batch as its first axis"
-            )
+def _check_sequences(sequences: Sequence[Any], names: Sequence[str], batch_first: bool) -> None:
+    axes = "N, T" if batch_first else "T, N"
+    for name, x in zip(names or ["x"], sequences or [()], strict=True):
+        if isinstance(x, Tensor):
+            check_plain(name, x)
+        if not isinstance(x, Tensor) or x.ndim < 2 or x.shape[:2] != sequences[0].shape[:2]:
+            got = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
+            raise Error(f"Recurrent: expected {name} as a tensor of shape [{axes}, ...], got {got}")
+        axes = f"{x.shape[0]}, {x.shape[1]}"
+
+
+def _has_rows(state: object, rows: int) -> bool:
+    return isinstance(state, Tensor) and state.shape[:1] == (rows,)
+
+
+def _broadcast(version: CellVersion, call: Call, x_t: list[Tensor], state: Any) -> list[Tensor]:
+    states, grown = pytree.tree_leaves(state) or [None], []
+    if all(isinstance(each, Tensor | int | float) for each in states):
+        kinds = [(x.dtype, x.shape) if isinstance(x, Tensor) else type(x) for x in states]
+        key = "broadcast", call.x.types, *call.shapes.values(), *kinds
+        inputs = pytree.tree_unflatten(x_t, call.x.nesting)
+        grown = version.remembered(key, lambda: broadcast_rows(call.cell, inputs, state))
+    if not grown:
+        index, x = next(pair for pair in enumerate(states) if not _has_rows(pair[1], call.rows))
+        got = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
+        raise Error(
+            f"Recurrent: expected state {index} of shape [{call.rows}, ...], got {got}; every part "
+            "of a state, a counter too, has the batch as its first axis after the first step"
+        )
+    return [
+        torch.as_tensor(x, dtype=dtype, device=x_t[0].device).expand(call.rows, *shape)
+        for x, (dtype, shape) in zip(states, grown, strict=True)
+    ]
 
 
 def _packed_like(

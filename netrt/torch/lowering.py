@@ -1,76 +1,103 @@
-"""A traced step as operators."""
+"""A traced step as array code."""
 
 import operator
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 
+from netrt.devices import Array, Arrays
+from netrt.devices.arrays import Shape
 from netrt.errors import Error
-from netrt.graph.blobs import BlobReference
-from netrt.torch.builder import Builder, Lowered, shape_of
-from netrt.torch.internals import guard_scalar, pytree
-from netrt.torch.rules import RULES
-from netrt.torch.tensors import working_type
-from netrt.torch.trace import SYMBOLS, Trace, is_random, source_of, symbols_in
+from netrt.ir.tracing.guards import SymbolicInt
+from netrt.ir.tracing.traced import Traced
+from netrt.torch.aten import RULES
+from netrt.torch.aten.elementwise import rounded_to
+from netrt.torch.aten.table import Fill, Operation
+from netrt.torch.internals import pytree
+from netrt.torch.sizes import SYMBOLS, Sizes, value_of
+from netrt.torch.tensors import numpy_type, working_type
+from netrt.torch.trace import Trace, is_random, source_of
 
 
-def lower(step: Trace, rows: Sequence[BlobReference], builder: Builder) -> list[BlobReference]:
-    """The blobs of the step's results, from `rows`: those of x and of the states."""
-    given = dict(zip([step.x, *step.states], rows, strict=True))
-    given |= {node: BlobReference(name) for name, node in step.operands.items()}
-    values: dict[fx.Node, Any] = dict(step.literals)
-    for node, blob in given.items():
-        example = node.meta["val"]
-        values[node] = Lowered(blob, shape_of(example), working_type(example.dtype))
+class Lowering:
+    """`draw(fill, dtype, shape)` gives this step's row of a sequence of random numbers."""
 
-    for node in step.nodes:
-        if symbols_in(node) - {step.batch}:
-            raise _lacking(node, "its shape or result depends on a tensor's values")
-        if node not in step.invariants:
-            args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-            values[node] = _value_of(node, builder, args, kwargs)
+    def __init__(
+        self, xp: Arrays, sizes: Sizes, draw: Callable[[Fill, torch.dtype, Shape], Array]
+    ) -> None:
+        self._xp, self._sizes, self._draw = xp, sizes, draw
 
-    blobs = []
-    for node in step.results:
-        builder.begin(node.meta["val"], source_of(node))
-        blobs.append(builder.cast(values[node]).blob)
-    return blobs
+    def results(self, step: Trace, given: Mapping[fx.Node, Array]) -> list[Array]:
+        """From the arrays of the step's inputs, its states and its operands."""
+        values: dict[fx.Node, Any] = {**step.literals, **given}
+        for node in step.nodes:
+            if step.depends_on_data(node):
+                raise _lacking(node, "its shape or result depends on a tensor's values")
+            if isinstance(result := node.meta.get("val"), (*SYMBOLS, int, float)):
+                values[node] = _Lazy(result)
+            elif node not in step.invariants:
+                args, kwargs = fx.node.map_arg(
+                    (node.args, node.kwargs), lambda x: self._forced(values[x])
+                )
+                values[node] = self._value(node, args, kwargs)
+        return [self._operation(x, x.meta["val"]).cast(values[x]) for x in step.results]
+
+    def _forced(self, value: Any) -> Any:
+        return value_of(value.size, self._sizes) if isinstance(value, _Lazy) else value
+
+    def _operation(self, node: fx.Node, result: Tensor) -> Operation:
+        shape = tuple(value_of(size, self._sizes) for size in result.shape)
+        source = Path(source_of(node)).name  # an exported file should not tell its maker's folders
+        return Operation(
+            self._xp, shape, numpy_type(working_type(result.dtype)), source, self._draw
+        )
+
+    def _value(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        """An array or a constant tensor, or a list of those."""
+        target: Any = node.target
+        if target is operator.getitem:
+            if args[1] >= len(args[0]):
+                raise _lacking(node.all_input_nodes[0], f"its result {args[1]} is used")
+            return args[0][args[1]]
+        rule, kinds = _rule_for(target), set(map(type, pytree.tree_leaves((args, kwargs))))
+        if not is_random(node) and Traced not in kinds and not (rule and SymbolicInt in kinds):
+            # Without a rule, the sizes have to be constants too.
+            args, kwargs = pytree.tree_map_only(SymbolicInt, int, (args, kwargs))
+            return target(*args, **kwargs)
+        if rule is None:
+            raise _lacking(node)
+        examples = pytree.tree_leaves(node.meta["val"])
+        try:
+            results = pytree.tree_leaves(rule(self._operation(node, examples[0]), *args, **kwargs))
+            typed = [self._typed(node, *pair) for pair in zip(results, examples, strict=False)]
+        except Error as error:
+            raise _lacking(node, str(error)) from None
+        return typed[0] if isinstance(node.meta["val"], Tensor) else typed
+
+    def _typed(self, node: fx.Node, x: Array, example: Tensor) -> Array:
+        op = self._operation(node, example)
+        y = op.cast(x).reshape(op.shape)
+        return (
+            y
+            if example.dtype == working_type(example.dtype)
+            else rounded_to(op.xp, y, example.dtype)
+        )
 
 
-def _value_of(node: fx.Node, builder: Builder, args: Any, kwargs: Any) -> Any:
-    """A blob, a constant tensor or a number; or a list of those."""
-    target: Any = node.target
-    result = node.meta.get("val")
-    if isinstance(result, (*SYMBOLS, int, float)):
-        return result
-    if target is operator.getitem:
-        if args[1] >= len(args[0]):
-            raise _lacking(node.all_input_nodes[0], f"its result {args[1]} is used")
-        return args[0][args[1]]
-    is_known = getattr(target, "namespace", None) in ("aten", "prims")
-    rule = RULES.get(target.overloadpacket.__name__) if is_known else None
-    operands = pytree.tree_leaves((args, kwargs))
-    is_constant = not is_random(node) and not any(isinstance(x, Lowered) for x in operands)
-    if is_constant and not (rule and any(isinstance(x, SYMBOLS) for x in operands)):
-        # Without a rule, the batch size has to be a constant too.
-        args, kwargs = pytree.tree_map_only(SYMBOLS, guard_scalar, (args, kwargs))
-        return target(*args, **kwargs)
-    if rule is None:
-        raise _lacking(node)
+class _Lazy:
+    """A symbolic number. Evaluating it may tie the program to one size, so that waits for a use."""
 
-    examples = pytree.tree_leaves(result)
-    try:
-        builder.begin(examples[0], source_of(node))
-        lowered = rule(builder, *args, **kwargs)
-    except Error as error:
-        raise _lacking(node, str(error)) from None
-    typed = [
-        replace(value, shape=shape_of(example), dtype=working_type(example.dtype))
-        for value, example in zip(pytree.tree_leaves(lowered), examples, strict=False)
-    ]
-    return typed[0] if isinstance(result, Tensor) else typed
+    def __init__(self, size: Any) -> None:
+        self.size = size
+
+
+def _rule_for(target: Any) -> Callable[..., Any] | None:
+    if getattr(target, "namespace", None) not in ("aten", "prims"):
+        return None
+    return RULES.get(target.__name__) or RULES.get(target.overloadpacket.__name__)
 
 
 def _lacking(node: fx.Node, detail: str = "") -> Error:

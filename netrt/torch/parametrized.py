@@ -1,7 +1,8 @@
 """Within `parametrize.cached()`, a parametrized tensor has one value for all steps and calls.
 
 So it counts as one of the cell's tensors there: PyTorch computes it, and the trace only reads it.
-Elsewhere its parametrization is traced like the rest of the step.
+So does one that changes its own buffers in training, as spectral norm does: it has one value for
+each call. Any other parametrization is traced like the rest of the step.
 """
 
 from collections.abc import Iterator, Mapping
@@ -20,9 +21,6 @@ def cached_tensors(cell: nn.Module) -> dict[str, Tensor]:
 
 @contextmanager
 def replacing_cached(cell: nn.Module, stand_ins: Mapping[str, Tensor]) -> Iterator[None]:
-    if not internals.caches_parametrizations():
-        yield
-        return
     with ExitStack() as stack, internals.separate_parametrization_cache() as others:
         for name, module, key in _cached(cell):
             stack.enter_context(_reading_as(module, key, stand_ins[name]))
@@ -35,10 +33,13 @@ def replacing_cached(cell: nn.Module, stand_ins: Mapping[str, Tensor]) -> Iterat
 
 
 def _cached(cell: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
-    if internals.caches_parametrizations():
-        for prefix, module in cell.named_modules():
-            if parametrize.is_parametrized(module):
-                for key, _ in module.get_submodule("parametrizations").named_children():
+    for prefix, module in cell.named_modules():
+        if parametrize.is_parametrized(module):
+            for key, steps in module.get_submodule("parametrizations").named_children():
+                has_state = steps.training and any(
+                    any(True for _ in x.buffers()) for x in steps.children()
+                )
+                if has_state or internals.caches_parametrizations():
                     yield f"{prefix and prefix + '.'}{key}", module, key
 
 

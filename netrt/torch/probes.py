@@ -12,6 +12,7 @@ from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
 from netrt.torch import internals
+from netrt.torch.sizes import evaluated
 
 _Result = TypeVar("_Result")
 aten = torch.ops.aten
@@ -45,12 +46,11 @@ def _trace_without_data() -> bool:
         y = x.detach().exp()
         seen.extend([internals.is_view(y[:, 0]), not internals.is_view(y)])
         y[:, 0].neg_()
-        seen.append(not internals.statically_known_true(x.shape[0] == 3))
-        return y if x.shape[0] < 6 and internals.guard_scalar(x.shape[0] != 5) else x
+        return y if x.shape[0] < 6 and x.shape[0] != 5 else x
 
     seen: list[bool] = []
-    with internals.fake_tensors(3) as (batch, shapes):
-        inputs = [torch.empty(batch, 2), torch.empty(2)]
+    with internals.fake_tensors() as symbols:
+        inputs = [torch.empty(batch := symbols.new(3), 2), torch.empty(2)]
         module = internals.functional_graph(step, inputs, {aten.exp.default: torch.sin})
     nodes = {node.target: node for node in module.graph.nodes if node.op == "call_function"}
     symbol = internals.expression_of(batch)
@@ -59,7 +59,7 @@ def _trace_without_data() -> bool:
         and {aten.detach.default, aten.sin.default, aten.neg.default} <= nodes.keys()
         and nodes[aten.sin.default].meta["stack_trace"] == "here"
         and internals.example_of(batch) == 3
-        and [internals.guards_hold(shapes, symbol, n) for n in (4, 5, 6)] == [True, False, False]
+        and [n for n in (4, 5, 6) if all(evaluated(x, {symbol: n}) for x in symbols.guards)] == [4]
     )
 
 
@@ -101,15 +101,6 @@ def _intercept_autograd_functions() -> bool:
     return intercepted == [1, 1] and left_alone == [0, 0]
 
 
-def _tell_whether_a_graph_is_retained() -> bool:
-    seen: list[bool] = []
-    y: Any = torch.zeros((), requires_grad=True).sin()
-    y.register_hook(lambda _: seen.append(internals.backward_retains_graph()))
-    y.backward(retain_graph=True)
-    y.backward()
-    return seen == [True, False]
-
-
 def _notice_function_transforms() -> bool:
     under = torch.vmap(lambda x: x + internals.is_under_func_transform())(torch.zeros(1))
     return bool(under) and not internals.is_under_func_transform()
@@ -148,7 +139,6 @@ FOR_CELLS = (
     _trace_without_data,
     _see_what_bypasses_autograd,
     _intercept_autograd_functions,
-    _tell_whether_a_graph_is_retained,
     _notice_function_transforms,
     _swap_the_tensors_of_a_module,
     _keep_fake_tensors_out_of_the_parametrization_cache,

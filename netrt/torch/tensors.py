@@ -31,6 +31,11 @@ def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
     return _NUMPY_TYPES[dtype]
 
 
+def torch_type(dtype: np.dtype[Any]) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
+
+
 def device_for(tensor: Tensor) -> Device:
     if tensor.device.type not in ("cpu", "cuda"):
         raise Error(f"expected tensors on the CPU or a CUDA device, got {tensor.device}")
@@ -68,6 +73,14 @@ def to_tensors(arrays: Iterable[Any], in_use: Iterable[Any]) -> list[Tensor]:
             taken.append(array)
             tensors.append(_to_tensor(array, copy=False))
     return tensors
+
+
+def as_tensor(array: Any) -> Tensor:
+    """For reading only. It is a copy where PyTorch cannot describe the array."""
+    is_odd = any(stride < 0 for stride in array.strides) or not getattr(
+        array.flags, "writeable", True
+    )
+    return _to_tensor(array, copy=is_odd)
 
 
 def _to_tensor(array: Any, copy: bool) -> Tensor:

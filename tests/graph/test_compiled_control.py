@@ -1,7 +1,6 @@
 """If and While as native code, against the interpreter."""
 
 import _thread
-import itertools
 import logging
 import random
 import threading
@@ -95,12 +94,13 @@ def test_random_nets_leave_the_same_blobs_in_one_native_call(seed, monkeypatch):
 
 def with_gradient(build, seed):
     """The first net from this seed on that overwrites no blob which its gradient needs."""
-    for attempt in itertools.count(100 * seed):
+    for attempt in range(100 * seed, 100 * seed + 100):
         try:
             return build(attempt)
         except Error as error:
             if "give that output another name" not in str(error):
                 raise
+    raise AssertionError("no net has a gradient")
 
 
 @pytest.mark.parametrize("seed", range(examples(8)))

@@ -20,7 +20,7 @@ def identity(xp: Arrays, like: Array) -> Array:
 
 
 def solve(xp: Arrays, a: Array, b: Array) -> tuple[Array, Array]:
-    """The x with `a @ x == b`, and for each matrix whether it is singular. Their batches are equal."""
+    """The x with `a @ x == b`, for equal batches, and for each matrix whether it is singular."""
     x, pivots, _ = _eliminate(xp, a, b)
 
     def pullback(g: list[Array]) -> p.Cotangents:

@@ -214,6 +214,10 @@ def _float_floordiv(xp: Arrays, a: Array, b: Array) -> Array | None:
     return xp.where(b == 0, a / b, quotient)
 
 
+def tanh_derivative(xp: Arrays, g: Array, y: Array) -> Array:
+    return g * (1 - y * y)
+
+
 neg = Elementwise("neg", 1, NUMBERS, "negative", lambda xp, g, y, x: [-g])
 abs_ = Elementwise("abs", 1, ANY, "abs", _abs_derivative)
 floor = Elementwise("floor", 1, FLOATS, "floor")
@@ -221,7 +225,9 @@ round_ = Elementwise("round", 1, FLOATS, "rint")  # a half goes to the even neig
 sqrt = Elementwise("sqrt", 1, FLOATS, "sqrt", lambda xp, g, y, x: [g / (2 * y)], cycles=10)
 exp = Elementwise("exp", 1, FLOATS, "exp", lambda xp, g, y, x: [g * y], cycles=12)
 log = Elementwise("log", 1, FLOATS, "log", lambda xp, g, y, x: [g / x], cycles=12)
-tanh = Elementwise("tanh", 1, FLOATS, "tanh", lambda xp, g, y, x: [g * (1 - y * y)], cycles=12)
+tanh = Elementwise(
+    "tanh", 1, FLOATS, "tanh", lambda xp, g, y, x: [tanh_derivative(xp, g, y)], cycles=12
+)
 sigmoid = Elementwise(
     "sigmoid", 1, FLOATS, EagerArrays.sigmoid, lambda xp, g, y, x: [g * (1 - y) * y], cycles=12
 )

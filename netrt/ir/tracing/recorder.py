@@ -78,6 +78,10 @@ class Recorder:
         """A node's dim. While probing it is the example's, since only the guards matter."""
         return self.guards.example(unwrap(size)) if self.guards.probing else unwrap(size)
 
+    def example(self, size: SupportsIndex) -> int:
+        """Its value in the traced call. Asking leaves no guard."""
+        return self.guards.example(unwrap(size))
+
     def dims(self, shape: Iterable[SupportsIndex]) -> Dims:
         return tuple(map(self.dim, shape))
 

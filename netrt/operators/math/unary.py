@@ -69,7 +69,7 @@ _GRADIENTS: dict[str, tuple[str, Callable[..., Array]]] = {
     "Softplus": ("y dy", lambda xp, y, dy: dy * -p.expm1(xp, -y)),
     "Softsign": ("x dy", lambda xp, x, dy: dy / _square(1 + xp.abs(x))),
     "Swish": ("x y dy", lambda xp, x, y, dy: dy * activations.silu_slope(x, xp.sigmoid(x))),
-    "Tanh": ("y dy", lambda xp, y, dy: p.tanh.vjp(xp, dy, y, y)[0]),
+    "Tanh": ("y dy", lambda xp, y, dy: p.tanh_derivative(xp, dy, y)),
 }
 
 

@@ -1,4 +1,4 @@
-"""ATen operations in terms of the few that have a rule in `rules`.
+"""ATen operations in terms of those that have a rule in `aten`.
 
 netrt differentiates what these give. So where one of PyTorch's own decompositions has another
 gradient than the operation, at a kink or a tie, or ends in something that netrt lacks, it is

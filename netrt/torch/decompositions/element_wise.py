@@ -1,4 +1,4 @@
-"""Functions of single elements."""
+"""Functions of single elements that have kinks, with the installed PyTorch's gradient there."""
 
 import math
 from collections.abc import Callable
@@ -54,39 +54,7 @@ def _hardtanh(x: Tensor, low: float = -1, high: float = 1) -> Tensor:
     return torch.where(x <= low, low, torch.where(x >= high, high, x))
 
 
-def _expm1(x: Tensor) -> Tensor:
-    small = x.abs() < 1
-    half = torch.tanh(torch.where(small, x, 0) / 2)
-    return torch.where(small, 2 * half / (1 - half), torch.exp(x) - 1)
-
-
-def _round(x: Tensor) -> Tensor:
-    below = torch.floor(x)
-    is_odd = below != 2 * torch.floor(below / 2)
-    return below + ((x - below > 0.5) | ((x - below == 0.5) & is_odd))
-
-
-def _asinh(x: Tensor) -> Tensor:
-    sign = torch.where(x < 0, -1, 1)
-    size = x * sign
-    return sign * torch.log1p(size + size * size / (1 + torch.sqrt(1 + size * size)))
-
-
-def _atan(x: Tensor) -> Tensor:
-    """By the series, once the angle has been halved three times."""
-    is_steep = x.abs() > 1
-    slope = torch.where(is_steep, -1 / torch.where(is_steep, x, 1), x)
-    for _ in range(3):
-        slope = slope / (1 + torch.sqrt(1 + slope * slope))
-    square, series = slope * slope, torch.zeros_like(slope)
-    for power in range(15 if x.dtype == torch.float64 else 7, 0, -2):
-        series = 1 / power - series * square
-    return 8 * slope * series + torch.where(is_steep, x.sign() * (math.pi / 2), 0)
-
-
 _ELEMENT_WISE: dict[str, Callable[..., Tensor]] = {
-    "maximum": lambda x, y: torch.where(x > y, x, torch.where(x < y, y, _mixed(x, y))),
-    "minimum": lambda x, y: torch.where(x < y, x, torch.where(x > y, y, _mixed(x, y))),
     "clamp_min": _one_sided(torch.clamp_min, is_lower=True),
     "clamp_max": _one_sided(torch.clamp_max, is_lower=False),
     "hardtanh": _hardtanh,
@@ -98,24 +66,8 @@ _ELEMENT_WISE: dict[str, Callable[..., Tensor]] = {
     "softshrink": lambda x, k=0.5: torch.where(x.abs() <= k, 0, x - k * x.sign()),
     "hardshrink": lambda x, k=0.5: torch.where(x.abs() <= k, 0, x),
     "threshold": lambda x, threshold, value: torch.where(x <= threshold, value, x),
-    "expm1": _expm1,
-    "exp2": lambda x: torch.exp(x * math.log(2)),
-    "log2": lambda x: torch.log(x) / math.log(2),
-    "log10": lambda x: torch.log(x) / math.log(10),
-    "logaddexp": lambda x, y: torch.stack(aten.broadcast_tensors([x, y]), -1).logsumexp(-1),
-    "sinh": lambda x: (_expm1(x) - _expm1(-x)) / 2,
-    "cosh": lambda x: (torch.exp(x) + torch.exp(-x)) / 2,
-    "tan": lambda x: torch.sin(x) / torch.cos(x),
-    "atan": _atan,
-    "asinh": _asinh,
-    "atanh": lambda x: (torch.log1p(x) - torch.log1p(-x)) / 2,
-    "hypot": lambda x, y: torch.sqrt(x * x + y * y),
     "fmax": _skipping_nan(torch.fmax, is_lower=True),
     "fmin": _skipping_nan(torch.fmin, is_lower=False),
-    "fmod": lambda x, y: x - torch.div(x, y, rounding_mode="trunc") * y,
-    "erfc": lambda x: 1 - torch.erf(x),
-    "round.default": _round,
-    "trunc": lambda x: torch.where(x < 0, torch.ceil(x), torch.floor(x)),
     "isnan": lambda x: x != x,
     "isinf": lambda x: x.abs() == math.inf,
 }
@@ -137,25 +89,6 @@ def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     # Equal bounds do not share a gradient.
     below = low if kinks.slope(torch.clamp, -1, 0, 0, tensors=True, along=1) else low.detach()
     return torch.where(low == high, torch.where(x < low, below, torch.where(x > high, high, x)), y)
-
-
-@decomposes("div.Tensor_mode", "div.Scalar_mode")
-def _divide(x: Tensor, y: Any, *, rounding_mode: str | None) -> Tensor:
-    if rounding_mode is None:
-        return x / y
-    dtype = torch.result_type(x, y)
-    quotient = (x if dtype.is_floating_point else x.double()) / y
-    return (quotient.floor() if rounding_mode == "floor" else quotient.trunc()).to(dtype)
-
-
-@decomposes("floor_divide")
-def _floor_divide(x: Tensor, y: Any) -> Tensor:
-    return _divide(x, y, rounding_mode="floor")
-
-
-@decomposes("remainder.Tensor", "remainder.Scalar")
-def _remainder(x: Tensor, y: Any) -> Tensor:
-    return x - _floor_divide(x, y) * y
 
 
 @decomposes("normal.Tensor_Tensor", "normal.Tensor_float", "normal.float_Tensor")

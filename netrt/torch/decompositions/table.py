@@ -1,19 +1,15 @@
-"""PyTorch's own decompositions, less those of operations that netrt has."""
+"""PyTorch's own decompositions, less those of operations that have a rule."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from netrt.torch.aten import RULES
 from netrt.torch.internals import core_aten_decompositions, get_decompositions
 
 aten = torch.ops.aten
 
-_KEPT = (
-    *("detach", "silu", "mish", "softplus", "log_sigmoid_forward", "t", "transpose", "squeeze"),
-    *("_unsafe_view", "expand", "sum", "linalg_vector_norm", "native_dropout", "bernoulli"),
-    *("rand_like", "randn_like", "uniform", "normal_functional", "embedding", "exponential"),
-)
 _FURTHER = ("glu", "rsub", "lerp", "addcmul", "addcdiv", "addmv", "baddbmm", "roll", "norm")
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
@@ -22,7 +18,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
         **core_aten_decompositions(),
         **get_decompositions([getattr(aten, name) for name in _FURTHER]),
     }.items()
-    if op.overloadpacket.__name__ not in _KEPT
+    if op.overloadpacket.__name__ not in RULES and op.__name__ not in RULES
 }
 
 

@@ -71,7 +71,6 @@ def _average_pool(
 def _adaptive_average_pool(x: Tensor, sizes: _Pair) -> Tensor:
     for size in sizes:
         extent = x.shape[-2]
-        windows = [range(i * extent // size, -(-(i + 1) * extent // size)) for i in range(size)]
-        shares = [[(pixel in each) / len(each) for each in windows] for pixel in range(extent)]
-        x = x.mT @ torch.tensor(shares, dtype=x.dtype)
+        ends = [(i * extent // size, -(-(i + 1) * extent // size)) for i in range(size)]
+        x = torch.stack([x[..., start:end, :].mean(-2) for start, end in ends], -1)
     return x
