@@ -9,7 +9,7 @@ from torch import Tensor
 from netrt.devices.device import Device
 from netrt.errors import Error
 from netrt.ir.autodiff import differentiate
-from netrt.ir.dims import Dims, evaluate, symbol
+from netrt.ir.dims import Dim, Dims, evaluate, symbol
 from netrt.ir.program import Program
 from netrt.operators.control.programs import net_of
 from netrt.runtime.function import Function
@@ -82,7 +82,8 @@ class LoopFunction:
 
     def _symbols(self, sizes: Sizes, steps: int) -> dict[str, int] | None:
         """The program's own, for these sizes of the step's."""
-        program, pairs = self._program, []
+        program = self._program
+        pairs: list[tuple[Dim, int]] = []
         for name, shape in (self.step.declared | self.step.operand_shapes).items():
             if name in program.inputs:
                 actual = [evaluated(size, sizes) for size in shape]

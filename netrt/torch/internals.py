@@ -38,6 +38,7 @@ try:
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
     from torch.fx.traceback import preserve_node_meta, set_stack_trace
     from torch.utils import _pytree
+    from torch.utils._python_dispatch import TorchDispatchMode
 
     NEEDS_DATA = (
         fake_tensor.DataDependentOutputException,
@@ -87,16 +88,28 @@ def fake_tensors() -> Iterator[Symbols]:
         yield symbols
 
 
+class _WithoutSolverChecks(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """A graph cannot hold them. Whoever runs a solver checks its result instead."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_check = func is torch.ops.aten._linalg_check_errors.default
+        return None if is_check else func(*args, **kwargs or {})
+
+
 def functional_graph(
     function: Callable[..., Any], inputs: Sequence[Tensor], decompositions: Mapping[Any, Any]
 ) -> fx.GraphModule:
     """Its ATen operations on fake tensors, with no writes in place and no assertions."""
-    functional = dispatch_functionalize(function, FunctionalTensorMode())
+
+    def unchecked(*arguments: Tensor) -> Any:
+        with _WithoutSolverChecks():  # type: ignore[no-untyped-call]
+            return function(*arguments)
+
+    functional = dispatch_functionalize(unchecked, FunctionalTensorMode())
     module: fx.GraphModule = make_fx(functional, decompositions, tracing_mode="symbolic")(*inputs)
     graph = module.graph
-    for target in (torch.ops.aten._assert_async.msg, torch.ops.aten._linalg_check_errors.default):
-        for assertion in graph.find_nodes(op="call_function", target=target):
-            graph.erase_node(assertion)
+    for assertion in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_async.msg):
+        graph.erase_node(assertion)
     graph.eliminate_dead_code()
     return module
 

@@ -235,7 +235,7 @@ def _broadcast(version: CellVersion, call: Call, x_t: list[Tensor], state: Any) 
     states, grown = pytree.tree_leaves(state) or [None], []
     if all(isinstance(each, Tensor | int | float) for each in states):
         kinds = [(x.dtype, x.shape) if isinstance(x, Tensor) else type(x) for x in states]
-        key = "broadcast", call.x.types, *call.shapes.values(), *kinds
+        key: Any = "broadcast", call.x.types, *call.shapes.values(), *kinds
         inputs = pytree.tree_unflatten(x_t, call.x.nesting)
         grown = version.remembered(key, lambda: broadcast_rows(call.cell, inputs, state))
     if not grown:

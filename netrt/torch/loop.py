@@ -139,7 +139,8 @@ class _Builder:
     def _noises(
         self, xp: Any, new_input: NewInput, cell: Any, arguments: list[Array], steps: int
     ) -> list[Array]:
-        self.noises, shapes = {}, []
+        self.noises = {}
+        shapes: list[Shape] = []
 
         def draw(fill: Fill, dtype: torch.dtype, shape: Shape) -> Array:
             self.noises[f"noise_{len(shapes)}"] = Noise(fill, dtype)

@@ -204,8 +204,10 @@ class Trace:
         with torch.autocast(device.type, enabled=False):
             for node in filter(needed.__contains__, self.nodes):
                 args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-                placed = {"device": device} if "device" in kwargs else {}
+                placed: dict[str, Any] = {"device": device} if "device" in kwargs else {}
                 target: Any = node.target
+                if str(getattr(target, "overloadpacket", "")).endswith("_ex"):  # a solver
+                    placed = {"check_errors": True}
                 values[node] = target(*args, **{**kwargs, **placed})
         return [values[node] for node in wanted]
 

@@ -411,7 +411,7 @@ def test_an_edit_between_forward_and_backward_raises():
 def test_a_graph_is_freed_unless_it_is_retained():
     layer, x = gru(), normal(3, 2, 3)
     y = layer(x)[0]
-    kept = weakref.ref(y.grad_fn.blobs["x"])
+    kept = weakref.ref(y.grad_fn.saved_tensors[-1].untyped_storage())
     first = torch.autograd.grad(y.sum(), x, retain_graph=True)
     assert_close(torch.autograd.grad(y.sum(), x), first)
     assert kept() is None
@@ -472,7 +472,6 @@ def logging(cell, x, h):
     ("step", "message"),
     [
         (lambda cell, x, h: torch.lgamma(x + h), "lacks the operation aten.lgamma, from lgamma at"),
-        (lambda cell, x, h: x.sort(1)[0], "lacks the operation aten.sort, from sort at"),
         (lambda cell, x, h: h if x.sum() > 0 else x, "depends on a tensor's values at"),
         (lambda cell, x, h: h * x.max().item(), "depends on a tensor's values at"),
         (lambda cell, x, h: h + x[x > 0].sum(), "lacks the operation aten.index, from .* at"),

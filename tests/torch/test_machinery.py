@@ -1,5 +1,6 @@
 """PyTorch's own machinery works with a layer, or is refused with the true cause."""
 
+import contextlib
 import copy
 
 import pytest
@@ -48,12 +49,11 @@ def test_weight_dropout_has_one_mask_only_while_it_is_cached():
     assert_like_eager(layer, x, h)
 
 
-def test_spectral_norm_trains_while_it_is_cached():
+@pytest.mark.parametrize("around", [parametrize.cached, contextlib.nullcontext])
+def test_spectral_norm_makes_one_power_iteration_in_each_call(around):
     cell, x = parametrizations.spectral_norm(rnn_cell(), "weight_hh"), normal(3, 2, 3)
     twin = copy.deepcopy(cell)
-    with pytest.raises(netrt.Error, match=r"changes its own .* within parametrize\.cached"):
-        Recurrent(cell)(x)
-    with parametrize.cached():
+    with around():
         actual = with_gradients(Recurrent(cell)(x), list(cell.parameters()))
     with parametrize.cached():
         expected = with_gradients(eager(twin, x), list(twin.parameters()))

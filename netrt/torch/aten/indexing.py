@@ -113,18 +113,18 @@ def _last_writers(
     return scatter_max(xp, xp.full(shape, -1, np.int64), at, numbers)
 
 
-def _corner(x: Array, shape: Shape, but: int | None = None) -> Array:
+def _corner(xp: Arrays, x: Array, shape: Shape, but: int | None = None) -> Array:
     """An index may be smaller than the arrays that it goes with."""
     starts = (0,) * x.ndim
     wanted = shape if but is None else p.replaced(shape, but, x.shape[but])
-    return p.Slice(starts, (1,) * x.ndim, tuple(wanted))(x.xp, x)  # type: ignore[attr-defined]
+    return p.Slice(starts, (1,) * x.ndim, tuple(wanted))(xp, x)
 
 
 @lowers("gather")
 def _gather(op: Operation, x: Operand, dim: int, index: Operand, **_: Any) -> Array:
     array, axis = with_axis(op.array(x), dim)
     at, _axis = with_axis(_checked(op, index, array.shape[axis]), dim)
-    return p.Gather(axis)(op.xp, _corner(array, at.shape, axis), at)
+    return p.Gather(axis)(op.xp, _corner(op.xp, array, at.shape, axis), at)
 
 
 def _scattering(
@@ -133,7 +133,7 @@ def _scattering(
     """The array, the axis, the index and the updates, with the array's dims on the other axes."""
     xp, (array, axis) = op.xp, with_axis(op.cast(x), dim)
     at, updates = with_axis(_checked(op, index, array.shape[axis]), dim)[0], op.cast(source)
-    updates = _corner(updates, at.shape) if updates.ndim else xp.broadcast_to(updates, at.shape)
+    updates = _corner(xp, updates, at.shape) if updates.ndim else xp.broadcast_to(updates, at.shape)
     zeros = (0,) * array.ndim
     missing = p.replaced([n - m for n, m in zip(array.shape, at.shape, strict=True)], axis, 0)
     if any(missing):  # an index of -1 writes nothing

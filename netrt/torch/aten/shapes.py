@@ -76,7 +76,7 @@ def _split(op: Operation, x: Operand, sizes: Sequence[int], dim: int = 0) -> lis
 
 def _first(start: Any, dim: int) -> int:
     start = 0 if start is None else start + dim if start < 0 else start
-    return min(max(start, 0), dim)  # type: ignore[no-any-return]
+    return min(max(start, 0), dim)
 
 
 @lowers("slice")

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike
 from torch import Tensor
 
 from netrt.devices import Array, Arrays
@@ -43,7 +42,7 @@ class Operation(NamedTuple):
     source: str
     draw: Callable[[Fill, torch.dtype, Shape], Array]  # numbers that PyTorch draws for each step
 
-    def array(self, x: Operand, dtype: DTypeLike | None = None) -> Array:
+    def array(self, x: Operand, dtype: Any = None) -> Array:
         """In this type, or else in its own."""
         if isinstance(x, Tensor):
             values = x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
@@ -53,7 +52,7 @@ class Operation(NamedTuple):
         if isinstance(x, int | float):
             with np.errstate(all="ignore"):  # it wraps around, or becomes infinite
                 x = np.array(x).astype(dtype).item()
-        return self.xp.full((), x, dtype)
+        return self.xp.full((), x, dtype or np.int64)
 
     def cast(self, x: Operand) -> Array:
         """In the result's type."""
