@@ -1,5 +1,6 @@
 """One step of a cell as a graph of ATen operations, by `make_fx` on tensors without data."""
 
+import inspect
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -208,17 +209,18 @@ def _plain_pytorch() -> Iterator[None]:
     """One trace serves every mode that the caller may be in."""
     log = logging.getLogger(internals.FAKE_TENSOR_LOG)  # it logs each exception that it raises
     was_disabled, log.disabled = log.disabled, True
-    onednn: Any = torch.backends.mkldnn  # with it, an nn.LSTM would be one opaque operation
-    was_enabled, onednn.enabled = onednn.enabled, False
+    onednn: Any = torch.backends.mkldnn.flags  # with it, an nn.LSTM would be one opaque operation
+    unchanged = dict.fromkeys(inspect.signature(onednn).parameters)
     try:
         with (
+            onednn(**unchanged | {"enabled": False}),
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast("cpu", enabled=False),
         ):
             yield
     finally:
-        log.disabled, onednn.enabled = was_disabled, was_enabled
+        log.disabled = was_disabled
 
 
 @contextmanager
