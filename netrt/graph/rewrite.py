@@ -84,6 +84,15 @@ def all_names(ops: Iterable[OperatorDef]) -> set[str]:
     }
 
 
+def drop_padding_fills(net: NetDef) -> None:
+    """They serve only gradients, and would keep a net from streaming and from running in Caffe2."""
+    for op in net.op:
+        if op.type == "FillPadding":
+            op.type = "Alias"
+            del op.input[1:], op.arg[:]
+        edit_held_nets(op, drop_padding_fills)
+
+
 def prune(net: NetDef, inputs: Collection[str], outputs: Collection[str]) -> NetDef:
     """A copy with only the operators that lead from `inputs`, taken as given, to `outputs`.
 

@@ -14,9 +14,11 @@ from netrt.graph.net import Net
 Operand: TypeAlias = "Value | Blob | NDArray[Any] | float"
 
 
-def _binary(op_type: str, swapped: bool = False) -> Callable[["Value", Operand], "Value"]:
+def _binary(
+    op_type: str, swapped: bool = False, **arguments: Any
+) -> Callable[["Value", Operand], "Value"]:
     def method(self: "Value", other: Operand) -> "Value":
-        return apply(op_type, other, self) if swapped else apply(op_type, self, other)
+        return apply(op_type, *((other, self) if swapped else (self, other)), **arguments)
 
     return method
 
@@ -32,7 +34,7 @@ class Value:
     """A blob of a step net. `+ - * / ** @` add operators to that net.
 
     The other operand is a Value, a blob from outside the loop, a number or a NumPy array. Shapes
-    broadcast as in NumPy, and `@` multiplies two matrices. Only netrt makes Values.
+    broadcast as in NumPy, and `@` multiplies matrices, or stacks of them. Only netrt makes Values.
     """
 
     __array_ufunc__ = None  # so that NumPy leaves `array * value` to this class
@@ -48,7 +50,7 @@ class Value:
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
-    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", swapped=True)
+    __matmul__, __rmatmul__ = _binary("MatMul", stacked=1), _binary("MatMul", True, stacked=1)
 
     def __pow__(self, exponent: float) -> "Value":
         if not isinstance(exponent, numbers.Real):
@@ -65,8 +67,26 @@ class Value:
     def T(self) -> "Value":
         return apply("Transpose", self)
 
+    @property
+    def mT(self) -> "Value":
+        """With the last two axes swapped."""
+        return apply("Transpose", self, axes=[-1, -2])
+
+    def __getitem__(self, index: Any) -> "Value":
+        """Only to add axes, as in `x[:, None]` or `x[..., None]`."""
+        parts = list(index) if isinstance(index, tuple) else [index]
+        is_whole = [
+            x is None or x is ... or (isinstance(x, slice) and x == slice(None)) for x in parts
+        ]
+        if not all(is_whole) or None not in parts or parts.count(...) > 1:
+            raise Error(
+                f"{self!r} has no indexing but to add axes: cut it with netrt.functions.split"
+            )
+        middle = parts.index(...) if ... in parts else len(parts)
+        dims = [i if i < middle else i - len(parts) for i, x in enumerate(parts) if x is None]
+        return apply("ExpandDims", self, dims=dims)
+
     __bool__ = _refused("truth value", "a step function runs once, before there is data")
-    __getitem__ = _refused("indexing", "cut it with netrt.functions.split")
     __rpow__ = _refused("use as an exponent", "write exp(x * math.log(base))")
     # Left alone, `(x == 0) * h` would be `False * h`.
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refused(

@@ -15,6 +15,7 @@ _TRAINING_ARGUMENTS = frozenset(
         "backward_link_internal",
         "backward_link_offset",
         "backward_step_net",
+        "gradient_steps",
         "outputs_with_grads",
         "param",
         "param_grads",
@@ -49,6 +50,7 @@ def ExtractPredictorNet(
     forward, computed = _forward_part(net_proto, disabled)
     _check_known("output", outputs, computed.union(inputs))
 
+    rewrite.drop_padding_fills(forward := rewrite.clone(forward))
     net = rewrite.prune(forward, inputs, outputs)
     _drop_backward_steps(net)
     if device is not None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from netrt.errors import Error, did_you_mean
+from netrt.formats.arguments import make_argument
 from netrt.graph.blobs import Blob, BlobReference, scoped_blob
 from netrt.graph.net import Net
 
@@ -79,6 +80,8 @@ class Traversal:
         if options.mask is not None:
             self._mask, _ = valid_steps(net, like, None, options.mask, prefix)
         limited = self._mask is not None or lengths is not None
+        self._limits = [blob for blob in (lengths, self._mask) if blob is not None]
+        self._has_lengths = lengths is not None
         zeroes = options.masked_output == "zero" and limited
         if zeroes or options.go_backwards or options.resets is not None:
             self._valid, self._ends = valid_steps(net, like, lengths, self._mask, prefix)
@@ -96,10 +99,15 @@ class Traversal:
 
     # Before the loop
 
-    def arrange(self, sequence: BlobReference) -> BlobReference:
-        """The sequence in the order in which the steps run, with zeros at the masked ones."""
-        # A weight's gradient multiplies the input by zero there, which NaN would survive.
-        return self._in_order(self._zeroed(self._mask, sequence))
+    def arrange(self, sequence: BlobReference, forward_only: bool) -> BlobReference:
+        """The sequence in the order in which the steps run, with harmless values at masked ones."""
+        sequence = self._zeroed(self._mask, sequence)
+        if self._limits and not forward_only:
+            inputs = [sequence, *self._limits]
+            sequence = self._add(
+                "FillPadding", inputs, "filled", sequence_lengths=self._has_lengths
+            )
+        return self._in_order(sequence)
 
     def start(self, initial: _Blobs, init_net: Net | None) -> _Blobs:
         """The states with which the first step starts."""
@@ -143,6 +151,18 @@ class Traversal:
         return results
 
     # After the loop
+
+    def annotate(self, result: BlobReference, **arguments: object) -> None:
+        """Tell the loop that makes a result what only netrt can use."""
+        options = self._options
+        # Going backwards, rows of different lengths have their last steps at different places.
+        if not (options.go_backwards and self._limits):
+            arguments["gradient_steps"] = options.truncate_gradient
+        for op in self._net.Proto().op:
+            if op.type == "RecurrentNetwork" and str(result) in op.output:
+                op.arg.extend(
+                    make_argument(key, x) for key, x in arguments.items() if x is not None
+                )
 
     def finish(self, results: _Blobs) -> tuple[BlobReference, ...]:
         """From each state's pair of all steps and last step, what the caller gets."""

@@ -20,7 +20,7 @@ def scan(
     model: ModelHelper | Net,
     step: Callable[..., Value | Sequence[Value]],
     sequences: Blobs,
-    states: Blob | int | Sequence[Blob | int],
+    states: Blob | int | Sequence[Blob | int | tuple[int, ...]],
     constants: Blobs = (),
     *,
     seq_lengths: Blob | None = None,
@@ -37,7 +37,8 @@ def scan(
             the next states, then any further outputs. It is called once, now, to build the step
             net with arithmetic and `netrt.functions`.
         sequences: each `[T, N, ...]`, with the same T.
-        states: initial values, each `[D]`, `[N, D]` or `[1, N, ...]`; or a width D, for zeros.
+        states: initial values, each `[D]`, `[N, ...]` or `[1, N, ...]`; or for zeros a width D,
+            or within the list of states a shape such as `(A, B)`.
         constants: blobs to hand to `step` whole. It may also use blobs as operands directly.
         seq_lengths: `[N]`. From its length on, a row's steps are masked.
         name: the scope of the loop's blobs; by default the function's name.
@@ -67,7 +68,7 @@ def scan(
         mask, _ = valid_steps(net, inputs[0], seq_lengths, chosen.mask, f"{scope}/")
         chosen = dataclasses.replace(chosen, mask=mask)
     traversal = Traversal(net, inputs[0], None, chosen, scope)
-    inputs = [traversal.arrange(sequence) for sequence in inputs]
+    inputs = [traversal.arrange(sequence, forward_only) for sequence in inputs]
     initial = [
         _initial(net, state, f"{scope}/{name}")
         for state, name in zip(listed, state_names, strict=True)
@@ -103,6 +104,7 @@ def scan(
         forward_only=forward_only,
         step_outputs=outputs,
     )
+    traversal.annotate(blobs[0], single_rows=1)
     count = 2 * len(before)
     return *traversal.finish(blobs[:count]), *map(traversal.finish_output, blobs[count:])
 
@@ -132,15 +134,16 @@ def _of_equal_steps(
     return checked
 
 
-def _initial(net: Net, state: Blob | int, name: str) -> BlobReference:
+def _initial(net: Net, state: Any, name: str) -> BlobReference:
     if isinstance(state, str | BlobReference):
         return scoped_blob(state)
-    if not isinstance(state, numbers.Integral) or state < 1:
+    shape = state if isinstance(state, tuple) else (state,)
+    if not shape or not all(isinstance(dim, numbers.Integral) and int(dim) > 0 for dim in shape):
         raise Error(
             f"scan: expected a blob or a positive width as the state {name!r}, got {state!r}"
         )
     zeros = net.NextScopedBlob(f"{name}_initial")
-    net.ConstantFill([], zeros, shape=[int(state)], value=0.0)
+    net.ConstantFill([], zeros, shape=[1, 1] * (len(shape) > 1) + [*map(int, shape)], value=0.0)
     return zeros
 
 

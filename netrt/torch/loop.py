@@ -13,7 +13,7 @@ from netrt.ir import primitives as p
 from netrt.ir.program import Program
 from netrt.ir.tracing.trace import NewInput, trace
 from netrt.operators.dtypes import as_lengths
-from netrt.operators.sequence.masks import is_set
+from netrt.operators.sequence.masks import FirstSteps, is_set
 from netrt.torch.aten.table import Fill
 from netrt.torch.lowering import Lowering
 from netrt.torch.sizes import Sizes, evaluated
@@ -191,26 +191,10 @@ class _Masks:
             return sequences, None
         if not for_training:
             return [_where(xp, valid, x, xp.full((), 0, x.dtype)) for x in sequences], None
-        steps, rows = valid.shape
-        first = (
-            xp.max(xp.where(valid, self._t, 0), 0)
-            if self._backwards
-            else xp.min(xp.where(valid, self._t, steps - 1), 0)
-        )
-        numbers, has_steps = xp.arange(rows, np.int64), xp.max(valid, 0)
-        donors = xp.where(has_steps, numbers, xp.max(xp.where(has_steps, numbers, 0)))
-        places = xp.take(first, donors) * xp.full((), rows, np.int64) + donors
-
-        def picked(x: Array, at: Array) -> Array:
-            return xp.where(
-                xp.max(has_steps), xp.take(p.stop_gradient(xp, x), at), xp.full((), 0, x.dtype)
-            )
-
-        flat = [x.reshape((steps * rows, *x.shape[2:])) for x in sequences]
-        filled = [
-            _where(xp, valid, x, picked(y, places)) for x, y in zip(sequences, flat, strict=True)
+        first = FirstSteps.of(xp, valid, self._backwards)
+        return [_where(xp, valid, x, first.inputs(x)) for x in sequences], [
+            *map(first.states, initial)
         ]
-        return filled, [picked(state, donors) for state in initial]
 
     def after_the_end(self, states: Array, last: Array) -> Array:
         """Beyond a row's last valid step its final state repeats, whichever way it has run."""

@@ -47,7 +47,7 @@ __all__ = [
 def create_predict_net(predictor_export_meta: PredictorExportMeta) -> NetDef:
     """A copy of the predict net that lists its inputs, then its parameters, and its outputs."""
     meta = predictor_export_meta
-    net = rewrite.clone(meta.predict_net)
+    rewrite.drop_padding_fills(net := rewrite.clone(meta.predict_net))
     net.name = net.name or "predict"
     net.external_input[:] = [*meta.inputs, *meta.parameters]
     net.external_output[:] = meta.outputs

@@ -102,7 +102,7 @@ def write_pair(model: Model, folder: PathLike) -> None:
 
 def predict_net_of(model: Model) -> NetDef:
     """The model's net as Caffe2's Predictor wants it: the inputs come first, in order."""
-    net = rewrite.clone(model.net)
+    rewrite.drop_padding_fills(net := rewrite.clone(model.net))
     net.external_input[:] = dict.fromkeys([*model.inputs, *sorted(model.weights)])
     net.external_output[:] = model.outputs
     signature.declare_inputs(net, model.inputs, model.input_types)

@@ -18,6 +18,7 @@ from netrt.graph import rewrite
 from netrt.ir.dims import evaluate
 from netrt.ir.tracing.trace import Trace
 from netrt.operators.pytree import is_array
+from netrt.operators.recurrent.forward import as_rows
 from netrt.runtime.blobs import as_array, check_room
 
 # The blobs of one chunk take about this much, unless that leaves too few steps to be efficient.
@@ -88,14 +89,15 @@ class Stepper:
         states = {}
         for state, initial, sequence in zip(self._plan.nets.states, values, values, strict=True):
             rows = sequence.shape[1] if sequence.ndim > 1 else 1
-            given = {1: (1, rows), 2: (1,)}.get(initial.ndim, ()) + initial.shape
-            if given[:2] != (state.depth, rows):
+            whole: Any = as_rows(
+                HOST.arrays, as_array(state.before, initial, HOST), rows, state.depth == 1
+            )
+            if whole.shape[:2] != (state.depth, rows):
                 raise Error(
                     f"expected the initial value of {state.before!r} for {rows} rows, "
                     f"got the shape {list(initial.shape)}"
                 )
-            whole = np.broadcast_to(as_array(state.before, initial, HOST), given).copy()
-            states[state.before] = as_array(state.before, whole, self.devices[state.before])
+            states[state.before] = as_array(state.before, whole.copy(), self.devices[state.before])
         return states
 
     def run_in_chunks(self, blobs: Mapping[str, Any]) -> Sequence[Any] | None:

@@ -37,8 +37,8 @@ def sequences_of(call: Call) -> list[str]:
     return list(dict.fromkeys([call.inputs[0], *linked]))
 
 
-def depth_of(initial: Node) -> int:
-    depth = initial.shape[0] if len(initial.shape) > 2 else 1
+def depth_of(loop: Loop, initial: Node) -> int:
+    depth = initial.shape[0] if len(initial.shape) > 2 and not loop.single_rows else 1
     assert isinstance(depth, int), "a loop counts the rows that it carries"
     return depth
 
@@ -83,7 +83,9 @@ class Threaded:
         ids = []
         for buffer, index in call.keywords["loop"].initial_ids.items():
             initial = call.inputs[index]
-            state = self._state(call, buffer, initial, depth_of(read[initial]))
+            state = self._state(
+                call, buffer, initial, depth_of(call.keywords["loop"], read[initial])
+            )
             op.input[index] = op.input[0]  # so that only the first chunk needs the initial value
             ids.append(len(op.input))
             op.input.append(state.before)

@@ -82,12 +82,16 @@ class RNNCell:
         initial = self._one_per_state(initial_states, "initial states")
         lengths, sequence = optional_blob(seq_lengths), scoped_blob(inputs)
         traversal = Traversal(model.net, sequence, lengths, chosen, self.name)
-        prepared = scoped_blob(self.prepare_input(model, traversal.arrange(sequence)))
+        prepared = scoped_blob(
+            self.prepare_input(model, traversal.arrange(sequence, self.forward_only))
+        )
         if outputs_with_grads is None:
             outputs_with_grads = [2 * self.get_output_state_index()]
         start = traversal.start(initial, model.param_init_net)
         step = self._build_step(model, prepared, lengths, traversal)
-        results = traversal.finish(self._repeat(model, step, start, outputs_with_grads))
+        results = self._repeat(model, step, start, outputs_with_grads)
+        traversal.annotate(results[0])
+        results = traversal.finish(results)
         if chosen.last_step_only:
             as_sequences = [last for last in results for _ in range(2)]
             return self._prepare_output_sequence(model, as_sequences), results

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
-from netrt.operators.broadcasting import common_shape
+from netrt.operators.broadcasting import common_shape, sum_to
 from netrt.operators.context import Context
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
-from netrt.operators.shapes import as_matrix, expect_room
+from netrt.operators.shapes import as_matrix, expect_room, expect_shape
 
 
 @operator("FC", ignores=("float16_compute",))
@@ -85,16 +85,32 @@ def matrix_product(
     axis_b: int = 1,
     trans_a: bool = False,
     trans_b: bool = False,
+    stacked: bool = False,
 ) -> Array:
     """A @ B, each flattened to a matrix at its axis, then perhaps transposed.
 
-    The result takes the shape of the third input, if there is one.
+    The result takes the shape of the third input, if there is one. With `stacked`, which Caffe2
+    lacks, an input of over two axes is a stack of matrices, as in NumPy.
     """
+    if stacked and (trans_a or trans_b or (axis_a, axis_b) != (1, 1)):
+        raise Error("expected neither transposing nor other axes together with `stacked`")
+    if stacked and min(a.ndim, b.ndim) > 1:
+        return _product(a, b)
     a, b = as_matrix(a, axis_a), as_matrix(b, axis_b)
     y = _product(a.T if trans_a else a, b.T if trans_b else b)
     if like is not None and like.size != y.size:
         raise Error(f"expected a third input of {y.size} elements, got {like.size}")
     return y if like is None else y.reshape(like.shape)
+
+
+@operator("StackedMatMulGradient", outputs=2)
+def stacked_product_gradient(xp: Arrays, a: Array, b: Array, dy: Array) -> tuple[Array, Array]:
+    """The gradients of A and B, for a MatMul with `stacked`."""
+    left, right = (x if min(a.ndim, b.ndim) > 1 else as_matrix(x, 1) for x in (a, b))
+    batch = common_shape(left.shape[:-2], right.shape[:-2])
+    expect_shape("a gradient", dy, (*batch, left.shape[-2], right.shape[-1]))
+    da, db = _product(dy, _transposed(right)), _product(_transposed(left), dy)
+    return sum_to(xp, da, left.shape).reshape(a.shape), sum_to(xp, db, right.shape).reshape(b.shape)
 
 
 @operator("BatchMatMul", ignores=("use_scratch",))
@@ -141,6 +157,9 @@ class _Factor(NamedTuple):
 def _(g: Backward) -> None:
     if g.argument("broadcast") or len(g.x) > 2:
         raise Error(f"{g.op.type} has no gradient with broadcast=1 or with a third input")
+    if g.argument("stacked"):
+        g.emit("StackedMatMulGradient", [*g.x, g.dy()], [g.dx(0), g.dx(1)])
+        return
     flattens = g.op.type == "MatMul"
     a, b = (
         _Factor(

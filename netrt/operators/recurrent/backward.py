@@ -158,7 +158,8 @@ class _StateGradient:
         rows = self.outside[: self.depth]
         if self.carried:
             rows = rows + self._xp.concatenate([row[None] for row in self.carried])
-        return self._xp.sum(rows, (0, 1)) if start.ndim == 1 else rows.reshape(start.shape)
+        is_shared = start.ndim == 1 or start.size != rows.size
+        return (self._xp.sum(rows, (0, 1)) if is_shared else rows).reshape(start.shape)
 
     def _zeros(self, rows: int) -> Array:
         return self._xp.full((rows, *self.initial.shape[1:]), 0, self.initial.dtype)
@@ -194,7 +195,11 @@ def _run_backward(
     saved = list(recording.saved.values())
     outer = ChainMap(tape.blobs, context.blobs)
 
+    limit = loop.gradient_steps
+    skipped = steps - limit if limit and 0 < limit < steps else 0
+
     def step(t: Array, carried: list[Array], current: list[Array]) -> Step:
+        t = t + xp.full((), skipped, t.dtype) if skipped else t
         rows = dict(zip(given, current, strict=False))
         for row, value in zip(carried_rows, carried, strict=True):
             rows[row] = value + rows[row] if row in rows else value
@@ -209,10 +214,16 @@ def _run_backward(
         )
 
     last = [row for state in states.values() for row in state.carried]
-    inputs = [*given.values(), *flatten(saved)]
-    histories, stacks, totals = xp.scan(step, steps, last, inputs, reverse=True)
+    inputs = [x[skipped:] if skipped else x for x in (*given.values(), *flatten(saved))]
+    histories, stacks, totals = xp.scan(
+        step, limit if skipped and limit else steps, last, inputs, reverse=True
+    )
     for (name, row), history in zip(carried_rows, histories, strict=True):
-        states[name].carried[row - 1] = history[0, ...]
+        states[name].carried[row - 1] = (
+            _zeros_like(xp, history[0, ...]) if skipped else history[0, ...]
+        )
+    if skipped:
+        stacks = [xp.concatenate([xp.full((skipped, *x.shape[1:]), 0, x.dtype), x]) for x in stacks]
     return list(totals), dict(zip(emitted_rows, stacks, strict=True))
 
 

@@ -137,17 +137,26 @@ def initial_rows(xp: Arrays, tape: Tape) -> dict[str, Array]:
     batch = sequence.shape[1] if sequence.ndim > 1 else 1
     initial = {}
     for state, name in zip(loop.recurrent_states, names, strict=True):
-        rows = tape.blobs[name]
-        if rows.ndim == 1:
-            rows = xp.broadcast_to(rows, (batch, *rows.shape))
-        if rows.ndim == 2:
-            rows = rows[None]
+        rows = as_rows(xp, tape.blobs[name], batch, loop.single_rows)
         if rows.ndim == 0 or rows.shape[1] != batch:
             raise Error(
                 f"expected the initial state {name!r} as [D], [{batch}, D] or [k, {batch}, D], "
                 f"got {list(tape.blobs[name].shape)}"
             )
         initial[state] = rows
+    return initial
+
+
+def as_rows(xp: Arrays, initial: Array, batch: int, is_single: bool) -> Array:
+    """An initial state as `[k, N, ...]`, if it has one of the shapes that stand for that."""
+    if initial.ndim == 1:
+        return xp.broadcast_to(initial, (1, batch, *initial.shape))
+    if initial.ndim == 2:
+        return initial[None]
+    if is_single and initial.ndim and initial.shape[:2] != (1, batch):
+        if initial.shape[:2] == (1, 1):
+            return xp.broadcast_to(initial, (1, batch, *initial.shape[2:]))
+        return initial[None]
     return initial
 
 

@@ -1,10 +1,13 @@
 """What the sequence options are built from. A mask is `[T, N]`, and set where it is not zero."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Step
 from netrt.errors import Error
+from netrt.ir.primitives import stop_gradient
 from netrt.operators.backward import Backward
 from netrt.operators.broadcasting import common_shape, sum_to
 from netrt.operators.dtypes import as_lengths, of_one_type
@@ -83,6 +86,62 @@ def valid_steps(
         expect_shape("a mask", mask, (steps, rows))
         valid = valid & is_set(mask)
     return valid, xp.maximum(xp.max(xp.where(valid, t + 1, 0), 0), 0)
+
+
+@operator("FillPadding", inputs=(2, 3), mixed_floats=True)
+def fill_padding(
+    xp: Arrays, sequence: Array, *limits: Array, sequence_lengths: bool = False
+) -> Array:
+    """The sequence with each row's first valid step at its masked ones, as ValidSteps has them.
+
+    A masked step's gradient is zero, but a NaN or an infinity in the step would survive that. An
+    extracted predictor has no use for this operator, and drops it.
+    """
+    valid, _ = valid_steps(xp, sequence, *limits, sequence_lengths=sequence_lengths)
+    if 0 in sequence.shape:
+        return sequence
+    first = FirstSteps.of(xp, valid, backwards=False).inputs(sequence)
+    return xp.where(_over_rows(valid, sequence), sequence, first)
+
+
+@gradient("FillPadding")
+def _(g: Backward) -> None:
+    valid = g.scratch("valid")
+    g.emit_like("ValidSteps", [g.dy(), *g.x[1:]], [valid, g.scratch("ends")])
+    g.emit("SelectRows", [valid, g.dy()], [g.dx(0)])
+
+
+class FirstSteps(NamedTuple):
+    """The first valid step of each row. A row without any borrows another's, or else has zeros."""
+
+    xp: Arrays
+    steps: Array
+    rows: Array
+    exist: Array
+
+    @classmethod
+    def of(cls, xp: Arrays, valid: Array, backwards: bool) -> "FirstSteps":
+        count, rows = valid.shape
+        t, numbers = xp.arange(count, np.int64)[:, None], xp.arange(rows, np.int64)
+        if backwards:
+            first = xp.max(xp.where(valid, t, 0), 0)
+        else:
+            first = xp.min(xp.where(valid, t, xp.full((), count - 1, np.int64)), 0)
+        has_steps = xp.max(valid, 0)
+        donors = xp.where(has_steps, numbers, xp.max(xp.where(has_steps, numbers, 0)))
+        return cls(xp, xp.take(first, donors), donors, xp.max(has_steps))
+
+    def inputs(self, sequence: Array) -> Array:
+        count, rows, *rest = sequence.shape
+        places = self.steps * self.xp.full((), rows, np.int64) + self.rows
+        return self._picked(sequence.reshape((count * rows, *rest)), places)
+
+    def states(self, initial: Array) -> Array:
+        return self._picked(initial, self.rows)
+
+    def _picked(self, x: Array, places: Array) -> Array:
+        picked = self.xp.take(stop_gradient(self.xp, x), places)
+        return self.xp.where(self.exist, picked, self.xp.full((), 0, x.dtype))
 
 
 @operator("LastSteps", mixed_floats=True)

@@ -57,26 +57,28 @@ def _(g: Backward) -> None:
         g.emit("Reshape", [g.dy(), g.y[1]], [dx, f"_{dx}_dims"])
 
 
-def _axes(dims: Sequence[int]) -> list[int]:
-    if not dims or min(dims) < 0:
-        raise Error(f"expected some axes that are not negative as `dims`, got {list(dims)}")
-    return sorted(set(dims))
+def _axes(dims: Sequence[int], ndim: int) -> list[int]:
+    """A negative one counts from the end, which Caffe2 does not allow."""
+    if not dims:
+        raise Error("expected some axes as `dims`, got []")
+    return sorted({canonical_axis(axis, ndim) for axis in dims})
 
 
 @operator("Squeeze")
 def squeeze(xp: Arrays, x: Array, *, dims: tuple[int, ...]) -> Array:
     """X without the axes `dims`, which have extent 1."""
-    if any(x.shape[canonical_axis(axis, x.ndim)] != 1 for axis in _axes(dims)):
+    axes = _axes(dims, x.ndim)
+    if any(x.shape[axis] != 1 for axis in axes):
         raise Error(f"expected extent 1 on the axes {list(dims)}, got shape {list(x.shape)}")
-    return x.reshape([extent for axis, extent in enumerate(x.shape) if axis not in dims])
+    return x.reshape([extent for axis, extent in enumerate(x.shape) if axis not in axes])
 
 
 @operator("ExpandDims")
 def expand_dims(xp: Arrays, x: Array, *, dims: tuple[int, ...]) -> Array:
     """X with new axes of extent 1, which are the axes `dims` of the result."""
     shape = list(x.shape)
-    for axis in _axes(dims):
-        shape.insert(canonical_axis(axis, len(shape) + 1), 1)
+    for axis in _axes(dims, x.ndim + len(set(dims))):
+        shape.insert(axis, 1)
     return x.reshape(shape)
 
 
@@ -112,7 +114,9 @@ def _(g: Backward) -> None:
 
 @operator("Transpose")
 def transpose(xp: Arrays, x: Array, *, axes: tuple[int, ...] = ()) -> Array:
-    """X with its axes in the order `axes`; by default, reversed."""
+    """X with its axes in the order `axes`; by default, reversed. `[-1, -2]` swaps the last two."""
+    if axes == (-1, -2) and x.ndim > 1:
+        axes = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
     if axes and sorted(axes) != list(range(x.ndim)):
         raise Error(f"expected a permutation of {x.ndim} axes, got {list(axes)}")
     return x.transpose(axes or range(x.ndim)[::-1])
@@ -120,7 +124,8 @@ def transpose(xp: Arrays, x: Array, *, axes: tuple[int, ...] = ()) -> Array:
 
 @gradient("Transpose")
 def _(g: Backward) -> None:
-    inverse = {"axes": np.argsort(axes, axis=None)} if (axes := g.argument("axes")) else {}
+    axes = g.argument("axes")
+    inverse = {"axes": np.argsort(axes, axis=None)} if axes and np.min(axes) >= 0 else {}
     g.emit_like("Transpose", [g.dy()], [g.dx()], **inverse)
 
 

@@ -14,6 +14,8 @@ def product(a, b, trans_a=0, trans_b=0):
 def matrix_products():
     m, k, n = extent(2), extent(3), extent(5)
     yield sample("FC", [normal(m, k), normal(n, k), normal(n)], lambda x, w, b: x @ w.T + b)
+    for a, b in [((m, k), (k, n)), ((2, m, k), (k, n)), ((1, m, k), (2, k, n))]:
+        yield sample("MatMul", [normal(*a), normal(*b)], np.matmul, stacked=1)
     yield sample("FC", [normal(0, 3), normal(5, 3), normal(5)], lambda x, w, b: x @ w.T + b)
     yield sample(
         "FC",

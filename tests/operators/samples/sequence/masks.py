@@ -28,6 +28,10 @@ def valid(sequence, *limits, sequence_lengths=False):
     return on, int32(*(len(np.trim_zeros(row, "b")) if row.any() else 0 for row in on.T))
 
 
+def filled(x, lengths):
+    return np.where(np.arange(len(x))[:, None, None] < lengths[:, None], x, x[0])
+
+
 def last(sequence, ends=None, *, count):
     on = np.zeros(sequence.shape[:2], bool)
     for row in range(on.shape[1]):
@@ -72,6 +76,7 @@ def samples():
     ]:
         reference = partial(valid, **arguments)
         yield sample("ValidSteps", inputs, reference, outputs=2, wrt=(), **arguments)
+    yield sample("FillPadding", [x, np.maximum(lengths, 1)], filled, wrt=(), sequence_lengths=True)
     for inputs in ([x], [x, lengths]):
         yield sample("LastSteps", inputs, partial(last, count=2), wrt=(), count=2)
     yield sample("SegmentEnds", [pattern(5, rows, seed=1), mask], segment_ends)
