@@ -34,15 +34,17 @@ class Cache:
         self.adapter: FunctionCell | None = None  # if the cell is a function
         self.has_warned = False
         self._shapes: dict[str, tuple[int, ...]] = {}
+        self._changed: list[str] = []
 
     def note(self, shapes: Shapes) -> list[str]:
-        """Returns the names of those that have changed."""
+        """Returns the names of those that changed last."""
         changed = [name for name, shape in shapes.items() if self._shapes.get(name, shape) != shape]
         for name in changed:
             pairs = enumerate(zip(self._shapes[name], shapes[name], strict=False))
             self.varying.update((name, axis) for axis, (old, new) in pairs if old != new)
         self._shapes.update(shapes)
-        return changed
+        self._changed = changed or self._changed
+        return self._changed
 
 
 class CellVersion:
@@ -118,7 +120,7 @@ class CellVersion:
                 raise
             is_right = False
         made = made if is_right else make(call)
-        self._keep(key, made, changed or ["x"])
+        self._keep(key, made, changed)
         return made
 
     def _keep(self, key: Hashable, made: object, changed: list[str]) -> None:

@@ -129,7 +129,8 @@ class Recurrent(nn.Module):
         count = len(results) - len(states)
         if not torch.is_autocast_enabled(like.device.type):  # which leaves the results in float32
             is_state = len(function.step.results) == len(states)
-            own = types[:1] if is_state else _types_of_own(results[:count], like, call.tensors)
+            traced = [node.meta["val"] for node in function.step.results[:count]]
+            own = types[:1] if is_state else _types_of_own(traced, like, call.tensors)
             results = [y.to(dtype) for y, dtype in zip(results, [*own, *types], strict=True)]
         outputs = pytree.tree_unflatten(results[:count], function.step.output_nesting)
         return outputs, pytree.tree_unflatten(results[count:], function.step.nesting)

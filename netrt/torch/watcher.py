@@ -46,6 +46,9 @@ class Watcher(TorchFunctionMode):
         internals.label_next_nodes(f"{name} at {place}")
         if name == "register_hook":
             raise Error(f"netrt cannot call the gradient hook at {place}")
+        is_smooth = name == "interpolate" and (kwargs or {}).get("mode") in ("bilinear", "bicubic")
+        if is_smooth and not args[0].is_floating_point():
+            raise Error(f"netrt cannot interpolate integers as PyTorch does, at {place}")
         if name == "detach_":
             raise Error(f"netrt cannot detach in place, at {place}: write `x = x.detach()`")
         attribute, kwargs = getattr(func, "__self__", None), kwargs or {}
@@ -127,13 +130,13 @@ def watching_generators(cell: nn.Module) -> Iterator[None]:
 
     def states() -> object:
         _, key, *position = np.random.get_state()
-        return random.getstate(), bytes(np.asarray(key)), position
+        return random.getstate(), bytes(np.asarray(key)), position, torch.initial_seed()
 
     before = states()
     yield
     if states() != before:
         warnings.warn(
-            f"{type(cell).__name__} seems to draw from `random` or `numpy.random`. It is traced "
-            "once, so all steps get the same numbers: draw them with PyTorch",
+            f"{type(cell).__name__} seems to draw from `random` or `numpy.random`, or to set a "
+            "seed. It is traced once, so all steps get the same numbers: draw them with PyTorch",
             stacklevel=1,
         )

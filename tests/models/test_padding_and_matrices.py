@@ -17,8 +17,7 @@ def gradients(model, output, wrt, jit, **feeds):
     found = model.AddGradientOperators([model.net.SumElements(model.net.Sqr(output), "loss")])
 
     def run(**changed):
-        workspace = Workspace(jit=jit)
-        workspace.seed(0)
+        workspace = Workspace(jit=jit, seed=0)
         workspace.run(model.param_init_net)
         for name, value in (feeds | changed).items():
             workspace.feed(name, value)

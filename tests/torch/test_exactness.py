@@ -1,4 +1,4 @@
-"""PyTorch's values and gradients at infinities, NaN, ties, tails and the limits of integer types."""
+"""PyTorch's values and gradients at infinities, NaN, ties, tails and the limits of integers."""
 
 import pytest
 import torch
@@ -75,10 +75,13 @@ def test_gradients_in_the_tails_and_at_ties(jit):
         lambda x: x[:, 1:8].prod(1),
         lambda x: x.sort(dim=1, stable=True)[0],
         lambda x: x.topk(3)[0],
+        lambda x: linalg.vector_norm(x[:, 4:5].expand(-1, 3), 3, 1),
         lambda x: x.index_add(1, ORDER, x[:, :5], alpha=2),
         lambda x: put(x, accumulate=True),
         lambda x: x.scatter(1, ORDER[2:].expand(len(x), -1), x[:, :4]),
-        lambda x: x.scatter_reduce(1, ORDER.expand(len(x), -1), x, "amax", include_self=False),
+        lambda x: x.scatter_reduce(
+            1, ORDER.expand(len(x), -1), x[:, :5], "amax", include_self=False
+        ),
         lambda x: x.view(-1, 2, 5)[torch.arange(len(x)), :, -1],
     ]
     assert_exact(functions, SMOOTH, jit, gradients=True)

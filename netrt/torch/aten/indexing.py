@@ -137,7 +137,10 @@ def _scattering(
     zeros = (0,) * array.ndim
     missing = p.replaced([n - m for n, m in zip(array.shape, at.shape, strict=True)], axis, 0)
     if any(missing):  # an index of -1 writes nothing
-        at, updates = (p.Pad(zeros, missing, zeros, -1)(xp, each) for each in (at, updates))
+        at, updates = (
+            p.Pad(zeros, missing, zeros, -1)(xp, at),
+            p.Pad(zeros, missing, zeros, 0)(xp, updates),
+        )
     return array, axis, at, updates
 
 

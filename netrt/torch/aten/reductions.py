@@ -1,5 +1,6 @@
 """Reductions, running totals and normalizations."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,6 +38,7 @@ RULES |= dict.fromkeys(["amax", "max.default"], _by(MAX))
 RULES |= dict.fromkeys(["amin", "min.default"], _by(MIN))
 RULES |= {"logsumexp": _reducing(normalization.logsumexp)}
 RULES |= {"_softmax": _reducing(normalization.softmax)}
+RULES |= {"_safe_softmax": _reducing(functools.partial(normalization.softmax, masks_rows=True))}
 RULES |= {"_log_softmax": _reducing(normalization.log_softmax)}
 
 

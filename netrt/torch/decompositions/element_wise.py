@@ -25,8 +25,16 @@ def _bounded(x: Tensor, bound: Any, is_lower: bool, share: float) -> Tensor:
     return torch.where(x < bound if is_lower else x > bound, bound, within)
 
 
+def _clamped(x: Tensor, bound: Any, is_lower: bool, share: float) -> Tensor:
+    """A NaN in a tensor of bounds, or beside one, comes through without a gradient."""
+    y = _bounded(x, bound, is_lower, share)
+    if not isinstance(bound, Tensor) or not y.is_floating_point():
+        return y
+    return torch.where(x.isnan() | bound.isnan(), math.nan, y)
+
+
 def _one_sided(function: Callable[..., Tensor], is_lower: bool) -> Callable[..., Tensor]:
-    return lambda x, bound: _bounded(
+    return lambda x, bound: _clamped(
         x, bound, is_lower, kinks.slope(function, 0, 0, tensors=isinstance(bound, Tensor))
     )
 
@@ -51,6 +59,7 @@ def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) 
 
 
 def _hardtanh(x: Tensor, low: float = -1, high: float = 1) -> Tensor:
+    low, high = (low, high) if x.is_floating_point() else (int(low), int(high))
     return torch.where(x <= low, low, torch.where(x >= high, high, x))
 
 
@@ -80,10 +89,10 @@ def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     y, tensors = x, isinstance(low, Tensor) or isinstance(high, Tensor)
     if low is not None:
         share = kinks.slope(torch.clamp, 0, 0, None if high is None else 1, tensors=tensors)
-        y = _bounded(y, low, True, share)
+        y = _clamped(y, low, True, share)
     if high is not None:
         share = kinks.slope(torch.clamp, 0, None if low is None else -1, 0, tensors=tensors)
-        y = _bounded(y, high, False, share)
+        y = _clamped(y, high, False, share)
     if not tensors or low is None or high is None:
         return y
     # Equal bounds do not share a gradient.

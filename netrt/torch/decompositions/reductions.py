@@ -53,7 +53,13 @@ def _norm(x: Tensor, p: float = 2, dims: _Dims = None, keepdim: bool = False, **
         return (torch.amax if p > 0 else torch.amin)(x.abs(), _axes(x, dims), keepdim)
     if p == 0:
         return (x != 0).to(x.dtype).sum(_axes(x, dims), keepdim)
-    return (x.abs() ** p).sum(_axes(x, dims), keepdim) ** (1 / p)
+    return _power(_power(x.abs(), p).sum(_axes(x, dims), keepdim), 1 / p)
+
+
+def _power(size: Tensor, exponent: float) -> Tensor:
+    """Without a gradient at zero, where a norm has a kink."""
+    at_zero = 0 if exponent > 0 else math.inf
+    return torch.where(size == 0, at_zero, torch.where(size == 0, 1, size) ** exponent)
 
 
 @decomposes("_trilinear")
@@ -61,7 +67,9 @@ def _bilinear(x: Tensor, w: Tensor, y: Tensor, *axes: Any) -> Any:
     if [list(each) for each in axes[:4]] != [[1, 3], [0], [1, 2], [2, 3]]:  # as `bilinear` has them
         return NotImplemented
     halfway = x @ w.transpose(0, 1).flatten(1)
-    return (torch.unflatten(halfway, 1, (w.shape[0], w.shape[2])) * y[:, None]).sum(2)
+    return (torch.unflatten(halfway, 1, (w.shape[0], w.shape[2])) * y[:, None]).sum(
+        2, dtype=x.dtype
+    )
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequence[int]) -> Tensor:
