@@ -67,6 +67,11 @@ def _expm1(xp: Arrays, x: Array) -> Array:
     return xp.where(rounded == 1, x, xp.where(xp.abs(x) < 1, corrected, rounded - 1))
 
 
+def _cbrt(xp: Arrays, x: Array) -> Array:
+    root = xp.power(xp.abs(x), 1 / 3)
+    return xp.where(x < 0, -root, root)
+
+
 def _scaled_atan(u: float) -> float:
     """atan(r) / r is smooth in r * r, which is mapped onto -1 to 1."""
     r = math.sqrt((u + 1) / 2)
@@ -100,6 +105,7 @@ sin: Elementwise = Elementwise(
 cos: Elementwise = Elementwise(
     "cos", 1, FLOATS, "cos", lambda xp, g, y, x: [-g * sin(xp, x)], cycles=30
 )
+cbrt = Elementwise("cbrt", 1, FLOATS, "cbrt", lambda xp, g, y, x: [g / (3 * y * y)], _cbrt, 300)
 atan2 = Elementwise("atan2", 2, FLOATS, "arctan2", _atan2_derivative, _atan2, 40)
 log1p = Elementwise("log1p", 1, FLOATS, "log1p", lambda xp, g, y, x: [g / (x + 1)], _log1p, 24)
 expm1 = Elementwise("expm1", 1, FLOATS, "expm1", lambda xp, g, y, x: [g * (y + 1)], _expm1, 36)

@@ -27,7 +27,7 @@ class _Function(NamedTuple):
 
 _FUNCTIONS = {
     "Abs": _Function("|X|.", lambda xp, x: xp.abs(x), "numbers"),
-    "Cbrt": _Function("The cube root.", lambda xp, x: sign(xp, x) * xp.power(xp.abs(x), 1 / 3)),
+    "Cbrt": _Function("The cube root.", p.cbrt),
     "Ceil": _Function("X, rounded up.", lambda xp, x: -xp.floor(-x)),
     "Cos": _Function("The cosine.", p.cos),
     "Cube": _Function("X ** 3.", lambda xp, x: x * x * x, "numbers"),

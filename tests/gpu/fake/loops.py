@@ -24,7 +24,7 @@ LOOPS = {
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor"], _same("?" + _INTEGERS)),
     **dict.fromkeys(["left_shift", "right_shift"], _same(_INTEGERS)),
     **dict.fromkeys(["exp", "log", "log1p", "tanh", "sqrt"], _same(_FLOATS, 1)),
-    **dict.fromkeys(["sin", "cos", "expm1", "rint"], _same(_FLOATS, 1)),
+    **dict.fromkeys(["sin", "cos", "cbrt", "expm1", "rint"], _same(_FLOATS, 1)),
     "arctan2": _same(_FLOATS),
     **dict.fromkeys(["absolute", "floor", "negative"], _same(_ALL, 1)),
     **dict.fromkeys(["less", "less_equal", "greater", "greater_equal"], _COMPARISON),
