@@ -11,8 +11,8 @@ from netrt.cli.text import first_line
 from netrt.deploy.feeds import Feeder
 from netrt.deploy.model import TensorType
 from netrt.deploy.streaming.analysis import analyze
+from netrt.deploy.streaming.refusal import CannotStream
 from netrt.deploy.streaming.stateful import check_operators, make_stateful
-from netrt.deploy.streaming.stream import CannotStream
 from netrt.devices.device import HOST
 from netrt.errors import Error
 from netrt.graph import rewrite
@@ -25,7 +25,7 @@ from netrt.runtime.function import placed
 from netrt.runtime.inference import Described, Inference
 
 
-class Analysis:
+class Survey:
     """All of it is for the CPU, so that it needs no GPU.
 
     Attributes:

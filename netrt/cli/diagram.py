@@ -4,14 +4,14 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from netrt.cli.analysis import Analysis
+from netrt.cli.analysis import Survey
 from netrt.cli.text import type_of
 from netrt.errors import Error
 from netrt.formats.arguments import argument_value, net_from_text
 from netrt.graph import rewrite
 from netrt.operators.definition import OWN_NAMESPACE, RECURRENT, read_arguments, text_nets
 from netrt.operators.parameters import SCATTERED
-from netrt.operators.recurrent.loop import Loop
+from netrt.operators.recurrent.loop import Recurrence
 from netrt.operators.registry import OPERATORS
 from netrt.proto import Argument, NetDef, OperatorDef
 
@@ -45,7 +45,7 @@ class Diagram:
         self.arrows.setdefault((source, target), []).append(blob)
 
 
-def diagram_of(analysis: Analysis) -> Diagram:
+def diagram_of(analysis: Survey) -> Diagram:
     model = analysis.model
     inputs = {
         name: Box("input", name, note=type_of(analysis.inputs.get(name))) for name in model.inputs
@@ -134,7 +134,7 @@ def _nested(op: OperatorDef, role: str, net: NetDef, weights: Mapping[str, Any])
 def _links(op: OperatorDef, written: Container[str]) -> tuple[dict[str, Box], dict[str, Box]]:
     """What a step gets from its loop, and what it hands back."""
     try:
-        loop: Loop = read_arguments(op)["loop"]
+        loop: Recurrence = read_arguments(op)["loop"]
     except Error:  # the report says what is wrong with it
         return {}, {}
     inputs = {loop.timestep: Box("input", loop.timestep, note="t")}

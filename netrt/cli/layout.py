@@ -19,7 +19,7 @@ _ORDERING_SWEEPS, _PLACING_SWEEPS = 12, 24
 _PORT_MARGIN, _PORT_GAP = 14, 12
 
 
-class Layout(NamedTuple):
+class Drawing(NamedTuple):
     size: Size
     corners: list[Point]  # each box's top left
     routes: dict[Arrow, list[Point]]
@@ -37,11 +37,11 @@ class _Spot:
     below: list["_Spot"] = field(default_factory=list)
 
 
-def lay_out(sizes: Sequence[Size], arrows: Iterable[Arrow]) -> Layout:
+def lay_out(sizes: Sequence[Size], arrows: Iterable[Arrow]) -> Drawing:
     """Every arrow must lead from a box to a later one."""
     arrows = list(arrows)
     if not sizes:
-        return Layout((0, 0), [], {})
+        return Drawing((0, 0), [], {})
     layers_of = _layers_of(len(sizes), arrows)
     boxes = [_Spot(layer, *size) for layer, size in zip(layers_of, sizes, strict=True)]
     paths = _paths(boxes, arrows)
@@ -66,7 +66,7 @@ def lay_out(sizes: Sequence[Size], arrows: Iterable[Arrow]) -> Layout:
             *((spot.x, y) for spot in between for y in bands[spot.layer]),
             *((end, y) for y in (bands[target.layer][0], top(target))),
         ]
-    return Layout((width, bands[-1][1]), [(x.x - x.width / 2, top(x)) for x in boxes], routes)
+    return Drawing((width, bands[-1][1]), [(x.x - x.width / 2, top(x)) for x in boxes], routes)
 
 
 def _layers_of(count: int, arrows: Sequence[Arrow]) -> list[int]:

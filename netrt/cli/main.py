@@ -124,7 +124,7 @@ def show(model: str, inputs: Sequence[str], svg: str | None) -> None:
     MODEL may also be a lone net, or have operators that netrt lacks. Example inputs let it infer
     shapes where the file tells none.
     """
-    from netrt.cli.analysis import Analysis
+    from netrt.cli.analysis import Survey
     from netrt.cli.diagram import diagram_of
     from netrt.cli.outline import read_outline
     from netrt.cli.report import report
@@ -133,7 +133,7 @@ def show(model: str, inputs: Sequence[str], svg: str | None) -> None:
     outline = read_outline(model)
     given = Given(inputs, outline.may_be_fed)
     _refuse_overwriting(svg, model, given)
-    analysis = Analysis(outline.with_inputs(given.arrays), given.arrays)
+    analysis = Survey(outline.with_inputs(given.arrays), given.arrays)
     if svg is not None:
         with replacing(svg) as draft:
             draft.write_text(to_svg(diagram_of(analysis)), encoding="utf-8")

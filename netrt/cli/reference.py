@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from netrt.cli.text import table
 from netrt.errors import Error
-from netrt.operators.parameters import SCATTERED, Parameter
+from netrt.operators.parameters import SCATTERED, OperatorParameter
 from netrt.operators.registry import MANY, OPERATORS, Operator, emit_nothing, find_operator
 
 _NAME_WIDTH, _WIDTH = 24, 100
@@ -147,7 +147,7 @@ def _arguments(record: Operator) -> list[tuple[str, str, str]]:
     return rows + [(f"{prefix}*", "any", "unset") for prefix in record.prefixes]
 
 
-def _argument(record: Operator, parameter: Parameter) -> tuple[str, str, str]:
+def _argument(record: Operator, parameter: OperatorParameter) -> tuple[str, str, str]:
     owner = parameter.group[1] if parameter.group else record.function
     default = inspect.signature(owner).parameters[parameter.keyword].default
     implied = Any if parameter.required or default is None else type(default)

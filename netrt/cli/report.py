@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netrt.cli.analysis import Analysis, lacking_in
+from netrt.cli.analysis import Survey, lacking_in
 from netrt.cli.diagram import nets_run_by
 from netrt.cli.text import byte_size, counted, printable, table, type_of
 from netrt.errors import did_you_mean
@@ -19,7 +19,7 @@ _MOST_WEIGHTS = 10
 _WIDTH = 100
 
 
-def report(analysis: Analysis) -> list[str]:
+def report(analysis: Survey) -> list[str]:
     outline, model = analysis.outline, analysis.model
     every = [*rewrite.all_operators(model.net.op), *rewrite.all_operators(outline.init_ops)]
     effects = [op.type for op in every if op.type in OPERATORS and OPERATORS[op.type].effectful]
@@ -97,7 +97,7 @@ def _run_by(ops: Iterable[OperatorDef]) -> Iterable[OperatorDef]:
             yield from _run_by(net.op)
 
 
-def _compiling(analysis: Analysis) -> list[str]:
+def _compiling(analysis: Survey) -> list[str]:
     ops = _run_by(analysis.model.net.op)
     if not any(op.type in OPERATORS and OPERATORS[op.type].loops for op in ops):
         return ["  nothing: a net without a recurrent loop is interpreted, unless NETRT_JIT=all"]

@@ -10,7 +10,8 @@ from netrt.deploy.feeds import Feeder, frozen
 from netrt.deploy.files import read_model
 from netrt.deploy.model import Model
 from netrt.deploy.streaming.long_runs import LongRuns
-from netrt.deploy.streaming.stream import CannotStream, Stream
+from netrt.deploy.streaming.refusal import CannotStream
+from netrt.deploy.streaming.stream import Stream
 from netrt.deploy.subgraph import Loaded, Subgraph, devices_of_blobs
 from netrt.devices.device import HOST, parse_device
 from netrt.errors import Error, did_you_mean

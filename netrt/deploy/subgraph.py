@@ -10,7 +10,7 @@ from netrt.errors import Error
 from netrt.graph import rewrite
 from netrt.proto import NetDef
 from netrt.runtime.calls import prepare
-from netrt.runtime.function import Function
+from netrt.runtime.function import NetFunction
 
 Blobs: TypeAlias = Mapping[str, Any]
 
@@ -34,7 +34,7 @@ class Subgraph:
         self.may_chunk = any(call.record.loops or call.program for call in calls) and all(
             call.device == HOST for call in calls
         )
-        self._function = Function(self.net, self.outputs, loaded.jit, constants=weights)
+        self._function = NetFunction(self.net, self.outputs, loaded.jit, constants=weights)
 
     def run(self, blobs: Blobs, admit: Callable[[Blobs], None] | None = None) -> list[Any]:
         """The results share their memory with nothing else.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from netrt.errors import Error
 from netrt.formats.atomic import PathLike
-from netrt.formats.blob_protos import TENSOR, Assembly, Layout, blob_to_protos, count_protos
+from netrt.formats.blob_protos import TENSOR, Assembly, Encoding, blob_to_protos, count_protos
 from netrt.formats.identify import reading
 from netrt.formats.minidb import read_records, write_records
 from netrt.formats.wire import decode
@@ -27,7 +27,7 @@ class BlobFile(NamedTuple):
 def write_blobs(
     path: PathLike,
     blobs: Mapping[str, Any],
-    layout: Callable[[str], Layout] = lambda name: Layout(),
+    layout: Callable[[str], Encoding] = lambda name: Encoding(),
     random: object = None,
 ) -> None:
     """`random` is anything that JSON can hold."""
@@ -66,7 +66,7 @@ def read_blobs(path: PathLike, wanted: Callable[[str], bool] = lambda name: True
 
 
 def _records(
-    blobs: Mapping[str, Any], layouts: Mapping[str, Layout], note: bytes
+    blobs: Mapping[str, Any], layouts: Mapping[str, Encoding], note: bytes
 ) -> Iterator[tuple[bytes, bytes]]:
     for name, value in blobs.items():
         for index, proto in enumerate(blob_to_protos(name, value, layouts[name])):

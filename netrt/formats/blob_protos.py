@@ -29,20 +29,20 @@ class Foreign:
         return f"a blob of Caffe2's type {self.protos[0].type}"
 
 
-class Layout(NamedTuple):
+class Encoding(NamedTuple):
     """How a tensor is written."""
 
     chunk_size: int = 1_000_000  # elements in a BlobProto; 0 for all
     bfloat16: bool = False  # for float32
 
 
-def count_protos(value: Any, layout: Layout) -> int:
+def count_protos(value: Any, layout: Encoding) -> int:
     if isinstance(value, bytes | Foreign):
         return len(value.protos) if isinstance(value, Foreign) else 1
     return max(1, math.ceil(value.size / layout.chunk_size)) if layout.chunk_size else 1
 
 
-def blob_to_protos(name: str, value: Any, layout: Layout) -> Iterator[BlobProto]:
+def blob_to_protos(name: str, value: Any, layout: Encoding) -> Iterator[BlobProto]:
     """`value` is an array on any device, bytes or Foreign."""
     if isinstance(value, bytes):
         yield BlobProto(name=name, type=STRING, content=value)
@@ -56,7 +56,7 @@ def blob_to_protos(name: str, value: Any, layout: Layout) -> Iterator[BlobProto]
         yield from _tensor_protos(name, value, layout)
 
 
-def _tensor_protos(name: str, array: Any, layout: Layout) -> Iterator[BlobProto]:
+def _tensor_protos(name: str, array: Any, layout: Encoding) -> Iterator[BlobProto]:
     device = device_of(array)
     elements = (array if device.gpu is None else device.arrays.to_host(array)).ravel()
     step = layout.chunk_size or elements.size or 1

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from netrt.errors import Error, did_you_mean
 from netrt.graph.rewrite import blobs_read, blobs_written, unused_name
-from netrt.graph.tape import Slot, Tape
+from netrt.graph.tape import OperatorList, Slot
 from netrt.operators.backward import Backward, Gradient, SparseGradient
 from netrt.operators.registry import MANY, find_operator
 from netrt.proto import CPU, DeviceOption, OperatorDef, TensorProto
@@ -51,7 +51,7 @@ class BackwardPass:
         """With `in_place`, the gradient of an operator that works in place may do so too."""
         self._ops = ops
         self._in_place = in_place
-        self._tape = Tape()
+        self._tape = OperatorList()
         self._taken = {name for op in ops for name in (*blobs_read(op), *op.output)}
         # The walk goes from the last operator to the first. These describe its present position:
         # each blob's gradient so far, an operator that uses it, and the next one to overwrite it.

@@ -1,7 +1,7 @@
 """References to blobs, and the rule that turns what a caller wrote into them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from netrt.errors import Error, did_you_mean
 from netrt.graph.scope import SEPARATOR, CurrentNameScope
 from netrt.operators.registry import OPERATORS
 
-if TYPE_CHECKING:
-    from netrt.graph import net as nets
+Maker: TypeAlias = Any  # the `Net` that a reference adds operators to, or None
 
 
 _ONLY_A_NAME = (
@@ -37,7 +36,7 @@ class BlobReference:
     `net.Relu([x], "y")`.
     """
 
-    def __init__(self, name: "Blob | bytes", net: "nets.Net | None" = None) -> None:
+    def __init__(self, name: "Blob | bytes", net: Maker = None) -> None:
         self._name = name.decode() if isinstance(name, bytes) else str(name)
         self._from_net = net
         self.meta: dict[Any, Any] = {}
@@ -75,7 +74,7 @@ class BlobReference:
             return cast(BlobReference, self._arithmetic(prefix))
         return BlobReference(prefix + self._name, self._from_net)
 
-    def Net(self) -> "nets.Net | None":
+    def Net(self) -> Maker:
         return self._from_net
 
     def GetNameScope(self) -> str:
@@ -118,12 +117,12 @@ def ScopedName(name: str | bytes) -> str:
     return CurrentNameScope() + (name.decode() if isinstance(name, bytes) else name)
 
 
-def ScopedBlobReference(name: str | bytes, net: "nets.Net | None" = None) -> BlobReference:
+def ScopedBlobReference(name: str | bytes, net: Maker = None) -> BlobReference:
     """A reference to the blob of this name within the current name scope."""
     return BlobReference(ScopedName(name), net)
 
 
-def scoped_blob(blob: Blob | bytes, net: "nets.Net | None" = None) -> BlobReference:
+def scoped_blob(blob: Blob | bytes, net: Maker = None) -> BlobReference:
     """A string gets the current name scope; a reference is taken as it is."""
     if isinstance(blob, BlobReference):
         return blob
@@ -134,7 +133,7 @@ def scoped_blob(blob: Blob | bytes, net: "nets.Net | None" = None) -> BlobRefere
     raise Error(f"expected a blob's name or a BlobReference, got {type(blob).__name__}{advice}")
 
 
-def scoped_blobs(blobs: Blobs, net: "nets.Net | None" = None) -> list[BlobReference]:
+def scoped_blobs(blobs: Blobs, net: Maker = None) -> list[BlobReference]:
     """`scoped_blob` of one blob or of a list of them."""
     if isinstance(blobs, str | bytes) or not isinstance(blobs, Sequence):
         return [scoped_blob(blobs, net)]

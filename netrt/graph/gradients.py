@@ -1,19 +1,15 @@
 """Differentiation as programs call it: with blob references, in place of plain names."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from netrt.errors import Error
 from netrt.graph.autodiff import BackwardPass, apply_rule
-from netrt.graph.blobs import Blob, BlobReference, GradientSlice
+from netrt.graph.blobs import Blob, BlobReference, GradientSlice, Maker
 from netrt.graph.scope import EmptyNameScope
 from netrt.operators.backward import Backward, Gradient, SparseGradient
 from netrt.operators.registry import gradient
 from netrt.proto import OperatorDef
-
-if TYPE_CHECKING:
-    from netrt.graph.net import Net
-
 
 BlobGradient: TypeAlias = Blob | GradientSlice | None
 Losses: TypeAlias = Blob | Iterable[Blob] | Mapping[Any, BlobGradient]
@@ -27,7 +23,7 @@ _Maker: TypeAlias = Callable[
 def backward_pass(
     ops: Sequence[OperatorDef],
     ys: Losses,
-    net: "Net | None" = None,
+    net: Maker = None,
     add_to: GradientMap | None = None,
 ) -> tuple[list[OperatorDef], GradientMap]:
     """The gradient operators for `ops`, which overwrite no blob of `net`, and the gradients.
@@ -96,7 +92,7 @@ def _as_names(given: BlobGradient) -> Gradient:
     return None if given is None else str(given)
 
 
-def _as_references(names: str | SparseGradient, net: "Net | None") -> BlobReference | GradientSlice:
+def _as_references(names: str | SparseGradient, net: Maker) -> BlobReference | GradientSlice:
     if isinstance(names, str):
         return BlobReference(names, net)
     return GradientSlice(BlobReference(names.indices, net), BlobReference(names.values, net))

@@ -35,7 +35,7 @@ class _Entry(NamedTuple):
     outputs: Sequence[Slot]
 
 
-class Tape:
+class OperatorList:
     """Operators in the order in which they are to run."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from netrt.graph import rewrite
 from netrt.graph.blobs import Blob, BlobReference, ScopedName, scoped_blob
 from netrt.graph.net import Net
 from netrt.graph.operator_def import CreateOperator
-from netrt.models.step import Step, make_backward_step, make_step
+from netrt.models.step import StepNet, make_backward_step, make_step
 from netrt.proto import OperatorDef
 from netrt.runtime.current import current_workspace
 
@@ -143,7 +143,7 @@ def set_rnn_executor_config(
 
 
 def _backward_arguments(
-    step: Step, buffers: list[str], sequences: list[str], recompute: list[str], scope: str
+    step: StepNet, buffers: list[str], sequences: list[str], recompute: list[str], scope: str
 ) -> dict[str, Any]:
     count = len(buffers)
     stacked = step.next[count:]
@@ -171,7 +171,7 @@ def _backward_arguments(
     }
 
 
-def _avoid_outer_names(step: Step, outer: set[str]) -> None:
+def _avoid_outer_names(step: StepNet, outer: set[str]) -> None:
     """Rename the step's linked blobs where they have the name of one of the loop's own operands."""
     taken = rewrite.all_names(step.net.op) | outer
     linked = (*step.inputs, *step.previous, *step.next)

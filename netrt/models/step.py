@@ -13,7 +13,7 @@ from netrt.proto import NetDef, OperatorDef
 
 
 @dataclass
-class Step:
+class StepNet:
     """A step net and the roles of its blobs.
 
     It writes to neither `inputs` nor `previous`, and it writes each of `next`, which all differ:
@@ -47,8 +47,8 @@ def make_step(
     previous: Sequence[str],
     next_: Sequence[str],
     timestep: str,
-) -> Step:
-    """A copy of the cell, with the copies and renames that `Step` calls for."""
+) -> StepNet:
+    """A copy of the cell, with the copies and renames that `StepNet` calls for."""
     linked = [*inputs, *previous]
     if len({*linked, timestep}) <= len(linked):
         raise Error(
@@ -87,11 +87,11 @@ def make_step(
     net = rewrite.clone(cell, ops)
     net.type = cell.type or "simple"
     net.external_input[:] = dict.fromkeys([*declared, *rewrite.free_blobs(ops)])
-    return Step(net, list(inputs), list(previous), results, outer)
+    return StepNet(net, list(inputs), list(previous), results, outer)
 
 
 def make_backward_step(
-    step: Step, recompute: Sequence[str], taken: Collection[str], scope: str
+    step: StepNet, recompute: Sequence[str], taken: Collection[str], scope: str
 ) -> BackwardStep:
     """The backward step net, whose new blobs have no name in `taken`."""
     used = {*taken, *rewrite.all_names(step.net.op), *step.net.external_input}
@@ -131,7 +131,7 @@ def make_backward_step(
     )
 
 
-def _recomputable(step: Step, wanted: Collection[str]) -> set[str]:
+def _recomputable(step: StepNet, wanted: Collection[str]) -> set[str]:
     """Those of the blobs, and of the ones made with them, whose writers can simply run again."""
     ops = step.net.op
     last_write = {name: index for index, op in enumerate(ops) for name in op.output}

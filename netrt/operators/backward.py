@@ -1,6 +1,6 @@
 """What a gradient rule works with. Rules emit operators, because stored nets hold them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from netrt.errors import Error
@@ -101,9 +101,6 @@ class Backward:
         op = self.emit(op_type, inputs, outputs, **arguments)
         op.arg.extend(argument for argument in self.op.arg if argument.name not in arguments)
         return op
-
-
-GradientRule: TypeAlias = Callable[[Backward], None]
 
 
 def refuse_gradients_of_statistics(g: Backward) -> None:

@@ -9,7 +9,7 @@ from netrt.errors import Error
 
 
 @dataclass(frozen=True)
-class Broadcast:
+class Broadcasting:
     """NumPy's rule; or, with `broadcast`, B matches a run of A's axes and the result is like A.
 
     That run starts at `axis`, or at the letter `axis_str` of `order`; by default it ends with A's

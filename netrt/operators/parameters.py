@@ -37,7 +37,7 @@ _Converter = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
-class Parameter:
+class OperatorParameter:
     name: str
     keyword: str
     required: bool
@@ -58,7 +58,7 @@ def parameters_of(
     owner: Callable[..., Any],
     keywords: Iterable[inspect.Parameter],
     group: tuple[str, type] | None = None,
-) -> Iterator[Parameter]:
+) -> Iterator[OperatorParameter]:
     hints = typing.get_type_hints(owner)
     for keyword in keywords:
         required = keyword.default is keyword.empty
@@ -69,7 +69,7 @@ def parameters_of(
             yield from parameters_of(annotation, fields, (keyword.name, annotation))
         else:
             name = keyword.name.removesuffix("_")
-            yield Parameter(name, keyword.name, required, _converter(annotation), group)
+            yield OperatorParameter(name, keyword.name, required, _converter(annotation), group)
 
 
 def _converter(annotation: Any) -> _Converter:

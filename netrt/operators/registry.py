@@ -6,13 +6,12 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from netrt.errors import Error, did_you_mean
-from netrt.operators.parameters import Parameter, parameters_of
+from netrt.operators.parameters import OperatorParameter, parameters_of
 
-if TYPE_CHECKING:
-    from netrt.operators.backward import Backward, GradientRule
+GradientRule: TypeAlias = Callable[[Any], None]  # it takes a `Backward`, which emits operators
 
 
 MANY = sys.maxsize
@@ -28,7 +27,7 @@ class Operator:
     function: Callable[..., Any]
     inputs: range
     outputs: range
-    parameters: Mapping[str, Parameter]
+    parameters: Mapping[str, OperatorParameter]
     takes_context: bool
     ignores: frozenset[str]
     prefixes: tuple[str, ...]
@@ -156,7 +155,7 @@ def no_gradient(*names: str) -> None:
     gradient(*names)(emit_nothing)
 
 
-def emit_nothing(g: Backward) -> None:
+def emit_nothing(g: object) -> None:
     """The rule of the operators that have `no_gradient`."""
 
 

@@ -8,7 +8,7 @@ from netrt.devices.device import device_from_option, device_of, moved
 from netrt.errors import Error, did_you_mean
 from netrt.formats.atomic import PathLike
 from netrt.formats.blob_files import read_blobs, write_blobs
-from netrt.formats.blob_protos import Assembly, Layout, blob_to_protos
+from netrt.formats.blob_protos import Assembly, Encoding, blob_to_protos
 from netrt.formats.wire import decode
 from netrt.operators.io.checkpoints import can_be_saved, from_stored, to_stored
 from netrt.operators.pytree import is_array
@@ -66,7 +66,7 @@ def load(store: WorkspaceStore, path: PathLike) -> None:
 
 
 def serialize_blob(store: WorkspaceStore, name: str) -> bytes:
-    first, *rest = blob_to_protos(name, to_stored(name, store.value(name)), Layout(chunk_size=0))
+    first, *rest = blob_to_protos(name, to_stored(name, store.value(name)), Encoding(chunk_size=0))
     if rest:
         raise Error(f"the blob {name!r} is stored in several pieces; save it to a file")
     return first.SerializeToString()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _MOST_SHORTCUTS = 64
 
 
-class Function:
+class NetFunction:
     """Blobs that are not among `outputs` are dropped as soon as possible, or never stored.
 
     It copies nothing, so a result may be a view of an input or of another result. An array's

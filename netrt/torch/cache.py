@@ -13,12 +13,12 @@ from netrt.torch.attributes import settings_of, tensors_of
 from netrt.torch.callables import FunctionCell
 from netrt.torch.function import LoopFunction
 from netrt.torch.initial import Start, StateSize, find_start
-from netrt.torch.loop import Layout
+from netrt.torch.loop import Passage
 from netrt.torch.tensors import check_plain
-from netrt.torch.trace import Call, Nested, Shapes, Trace
+from netrt.torch.trace import CellCall, Nested, Shapes, StepTrace
 from netrt.torch.tracing import CellFailure, trace
 
-_Made = TypeVar("_Made", Start, LoopFunction, Trace)
+_Made = TypeVar("_Made", Start, LoopFunction, StepTrace)
 _MOST_ENTRIES = 64
 _MANY_VALUES = 8  # of one setting, or of one shape
 
@@ -66,23 +66,25 @@ class CellVersion:
             *((name, tensor.dtype, tensor.ndim) for name, tensor in self.tensors.items()),
         )
 
-    def call(self, x: Nested, states: Nested | None, rows: int) -> Call:
-        return Call(self.cell, self.tensors, x, states, rows, self._cache.varying)
+    def call(self, x: Nested, states: Nested | None, rows: int) -> CellCall:
+        return CellCall(self.cell, self.tensors, x, states, rows, self._cache.varying)
 
-    def start(self, call: Call, size: StateSize | None) -> Start:
-        def make(call: Call) -> Start:
+    def start(self, call: CellCall, size: StateSize | None) -> Start:
+        def make(call: CellCall) -> Start:
             start = find_start(call, size)
             self._keep(("trace", call.x.types, start.states.types), start.step, [])
             return start
 
         return self._find(("start", call.x.types, repr(size)), call, make)
 
-    def trace(self, call: Call) -> Trace:
+    def trace(self, call: CellCall) -> StepTrace:
         assert call.states is not None
         return self._find(("trace", call.x.types, call.states.types), call, trace)
 
-    def function(self, call: Call, layout: Layout, jit: str | None, device: Device) -> LoopFunction:
-        def make(call: Call) -> LoopFunction:
+    def function(
+        self, call: CellCall, layout: Passage, jit: str | None, device: Device
+    ) -> LoopFunction:
+        def make(call: CellCall) -> LoopFunction:
             step = self.trace(call)
             return LoopFunction(step, layout, step.sizes_for(call.shapes) or {}, jit, device)
 
@@ -99,13 +101,15 @@ class CellVersion:
             made = found[key] = make()
         return made
 
-    def _find(self, key: Hashable, call: Call, make: Callable[[Call], _Made]) -> _Made:
+    def _find(self, key: Hashable, call: CellCall, make: Callable[[CellCall], _Made]) -> _Made:
         made: _Made = self.remembered(
             (key, *call.shapes.values()), lambda: self._find_or_make(key, call, make)
         )
         return made
 
-    def _find_or_make(self, key: Hashable, call: Call, make: Callable[[Call], _Made]) -> _Made:
+    def _find_or_make(
+        self, key: Hashable, call: CellCall, make: Callable[[CellCall], _Made]
+    ) -> _Made:
         changed = self._cache.note(call.shapes)
         known: list[_Made] = self._cache.made.get((self._key, key), [])
         for made in known:

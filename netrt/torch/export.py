@@ -16,9 +16,9 @@ from netrt.torch.attributes import tensors_of
 from netrt.torch.cache import Cache, CellVersion
 from netrt.torch.initial import Start, StateSize
 from netrt.torch.internals import pytree
-from netrt.torch.loop import CONTROLS, Layout, build_loop
+from netrt.torch.loop import CONTROLS, Passage, build_loop
 from netrt.torch.tensors import check_plain, working_type
-from netrt.torch.trace import OWN, Call, Nested, Row, Trace, names_for, state_names
+from netrt.torch.trace import OWN, CellCall, Nested, RowType, StepTrace, names_for, state_names
 
 _STEPS, _ROWS = 3, 2  # in the inputs' types, where no example tells
 _CONTROL_TYPES = dict(zip(CONTROLS, (torch.int64, torch.bool, torch.bool), strict=True))
@@ -26,7 +26,7 @@ _CONTROL_TYPES = dict(zip(CONTROLS, (torch.int64, torch.bool, torch.bool), stric
 
 def deployed(
     cell: nn.Module,
-    layout: Layout,
+    layout: Passage,
     state_size: StateSize | None,
     latest: tuple[Nested, Nested] | None,
     inputs: Any,
@@ -85,7 +85,7 @@ def _sequences(
     cell: nn.Module,
     examples: Mapping[str, Tensor],
     latest: tuple[Nested, Nested] | None,
-    layout: Layout,
+    layout: Passage,
 ) -> tuple[Nested, tuple[int, ...]]:
     """What a step's input is like, and the first two dims of its sequences."""
     several = [examples[name] for i in range(len(examples)) if (name := f"x_{i}") in examples]
@@ -101,10 +101,10 @@ def _sequences(
     nesting = pytree.tree_structure(0 if "x" in examples else tuple(given))
     if several and latest and len(latest[0].rows) == len(given):
         nesting = latest[0].nesting
-    return Nested(nesting, tuple(Row.of(x, 2) for x in given)), tuple(given[0].shape[:2])
+    return Nested(nesting, tuple(RowType.of(x, 2) for x in given)), tuple(given[0].shape[:2])
 
 
-def _general_trace(version: CellVersion, call: Call) -> tuple[Trace, Any]:
+def _general_trace(version: CellVersion, call: CellCall) -> tuple[StepTrace, Any]:
     """The trace, and sizes at which none of its symbols is mistaken for a constant."""
     step = version.trace(call)
     return step, step.sizes_for(call.with_rows(max(call.rows, 2)).shapes) or step.sizes_for(
@@ -112,7 +112,7 @@ def _general_trace(version: CellVersion, call: Call) -> tuple[Trace, Any]:
     ) or {}
 
 
-def _weights(step: Trace, call: Call) -> dict[str, Any]:
+def _weights(step: StepTrace, call: CellCall) -> dict[str, Any]:
     tensors = {name: tensor.detach().cpu() for name, tensor in call.tensors.items()}
     operands = dict(
         zip(step.operands, step.operand_values(tensors, torch.device("cpu")), strict=True)
@@ -122,7 +122,7 @@ def _weights(step: Trace, call: Call) -> dict[str, Any]:
     return {name: _copied(operand) for name, operand in operands.items()}
 
 
-def _warn_of_stored_batches(cell: nn.Module, step: Trace, call: Call) -> None:
+def _warn_of_stored_batches(cell: nn.Module, step: StepTrace, call: CellCall) -> None:
     """A plain attribute that ties the batch size to its own holds one batch's data."""
     kept = {name for name, _ in (*cell.named_parameters(), *cell.named_buffers())}
     names = [
@@ -158,11 +158,11 @@ def _chosen(role: str, names: list[str], known: list[str]) -> list[str]:
     return names
 
 
-def _declared(cell: nn.Module) -> Row:
+def _declared(cell: nn.Module) -> RowType:
     width, weight = getattr(cell, "input_size", None), next(cell.parameters(), None)
     if not isinstance(width, int) or weight is None:
         raise Error("export: call the layer once first, or give an example: inputs={'x': x}")
-    return Row(working_type(weight.dtype), (width,))
+    return RowType(working_type(weight.dtype), (width,))
 
 
 def _states_like(
@@ -174,14 +174,14 @@ def _states_like(
     nesting = pytree.tree_structure(tuple(given) if given[1:] else given[0])
     if latest and len(latest[1].rows) == len(given):
         nesting = latest[1].nesting
-    return Nested(nesting, tuple(map(Row.of, given)))
+    return Nested(nesting, tuple(map(RowType.of, given)))
 
 
 def _copied(tensor: Tensor) -> Any:
     return tensor.to(working_type(tensor.dtype)).numpy(force=True).copy()
 
 
-def _fixed_states(start: Start, call: Call) -> list[Any]:
+def _fixed_states(start: Start, call: CellCall) -> list[Any]:
     """One row of each state that `state=None` stands for."""
     wider = call.with_rows(max(call.rows, 2))
     call = wider if start.holds_for(wider.shapes) else call

@@ -12,11 +12,11 @@ from netrt.ir.autodiff import differentiate
 from netrt.ir.dims import Dim, Dims, evaluate, symbol
 from netrt.ir.program import Program
 from netrt.operators.control.programs import net_of
-from netrt.runtime.function import Function
-from netrt.torch.loop import Layout, build_loop
+from netrt.runtime.function import NetFunction
+from netrt.torch.loop import Passage, build_loop
 from netrt.torch.sizes import Sizes, evaluated
 from netrt.torch.tensors import as_tensor, check_plain, to_array, to_tensors, working_type
-from netrt.torch.trace import Shapes, Trace
+from netrt.torch.trace import Shapes, StepTrace
 
 # From this length on, the mode "auto" does not first wait to see whether the layer is called again.
 _STEPS_TO_COMPILE = 16
@@ -26,7 +26,7 @@ class LoopFunction:
     """The programs of one trace: for inference, and once they are needed, for training."""
 
     def __init__(
-        self, step: Trace, layout: Layout, sizes: Sizes, jit: str | None, device: Device
+        self, step: StepTrace, layout: Passage, sizes: Sizes, jit: str | None, device: Device
     ) -> None:
         self.step, self._layout, self._sizes = step, layout, sizes
         self._jit, self._device = jit, device
@@ -58,8 +58,10 @@ class LoopFunction:
         blobs = dict(zip(named, map(to_array, inputs), strict=True))
         return to_tensors(_run(self._inference, blobs, steps), blobs.values())
 
-    def _function(self, program: Program) -> Function:
-        return Function(net_of(program, "recurrent"), [*program.outputs], self._jit, self._device)
+    def _function(self, program: Program) -> NetFunction:
+        return NetFunction(
+            net_of(program, "recurrent"), [*program.outputs], self._jit, self._device
+        )
 
     def _training(self, wrt: tuple[str, ...]) -> "_Training":
         if wrt not in self._trainings:
@@ -112,7 +114,7 @@ class LoopFunction:
         return drawn
 
 
-def _run(function: Function, blobs: Mapping[str, Any], steps: int) -> list[Any]:
+def _run(function: NetFunction, blobs: Mapping[str, Any], steps: int) -> list[Any]:
     if steps >= _STEPS_TO_COMPILE:
         function.expect_many_calls()
     return function(blobs)
@@ -123,8 +125,8 @@ class _Training(NamedTuple):
     outputs: list[str]
     saved: list[str]  # further outputs of `forward`
     cotangents: dict[str, str]
-    forward: Function
-    backward: Function | None
+    forward: NetFunction
+    backward: NetFunction | None
 
 
 class _Differentiable(torch.autograd.Function):

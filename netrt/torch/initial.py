@@ -11,7 +11,7 @@ from netrt.errors import Error
 from netrt.torch.internals import pytree
 from netrt.torch.sizes import value_of
 from netrt.torch.tensors import working_type
-from netrt.torch.trace import Call, Nested, Row, Shapes, Trace
+from netrt.torch.trace import CellCall, Nested, RowType, Shapes, StepTrace
 from netrt.torch.tracing import CellFailure, example_of, new_state, states_in, trace
 
 StateSize = int | torch.Size | Sequence[int | Sequence[int]]
@@ -24,14 +24,14 @@ class Start:
     """Zeros, or the values that a cell makes for itself when it gets None."""
 
     states: Nested
-    step: Trace  # of the cell with a state
-    first: Trace | None = None  # and with None
+    step: StepTrace  # of the cell with a state
+    first: StepTrace | None = None  # and with None
     made: dict[int, fx.Node] = field(default_factory=dict)  # the states' nodes in `first`
 
     def holds_for(self, shapes: Shapes) -> bool:
         return self.first is None or self.first.holds_for(shapes)
 
-    def values(self, call: Call, x_t: Sequence[Tensor]) -> list[Tensor]:
+    def values(self, call: CellCall, x_t: Sequence[Tensor]) -> list[Tensor]:
         """PyTorch computes them, so that a learned initial state gets its gradient."""
         shapes: Any = [(call.rows, *row.shape) for row in self.states.rows]
         made = {}
@@ -46,7 +46,7 @@ class Start:
         ]
 
 
-def find_start(call: Call, size: StateSize | None) -> Start:
+def find_start(call: CellCall, size: StateSize | None) -> Start:
     dtypes = [*(row.dtype for row in call.x.rows), *(x.dtype for x in call.tensors.values())]
     dtype = working_type(next((x for x in dtypes if x.is_floating_point), torch.float32))
     if size is not None:
@@ -74,16 +74,16 @@ def find_start(call: Call, size: StateSize | None) -> Start:
     )
 
 
-def _zeros(call: Call, size: StateSize, dtype: torch.dtype) -> Start:
+def _zeros(call: CellCall, size: StateSize, dtype: torch.dtype) -> Start:
     is_one = isinstance(size, int | torch.Size)
     sizes: Any = [size] if is_one else size
     shapes = [(each,) if isinstance(each, int) else tuple(each) for each in sizes]
     nesting = pytree.tree_structure(0 if is_one else (0,) * len(shapes))
-    states = Nested(nesting, tuple(Row(dtype, shape) for shape in shapes))
+    states = Nested(nesting, tuple(RowType(dtype, shape) for shape in shapes))
     return Start(states, trace(call.with_states(states)))
 
 
-def _own_start(call: Call, first: Trace) -> Start:
+def _own_start(call: CellCall, first: StepTrace) -> Start:
     """Where the step reads a state, the first step reads what the cell has made instead."""
     states, step = _second_step(call, first)
     matches, start = _Matches(step, first), Start(states, step, first)
@@ -100,12 +100,14 @@ def _own_start(call: Call, first: Trace) -> Start:
     )
 
 
-def _second_step(call: Call, first: Trace) -> tuple[Nested, Trace]:
+def _second_step(call: CellCall, first: StepTrace) -> tuple[Nested, StepTrace]:
     result = pytree.tree_unflatten([node.meta["val"] for node in first.results], first.nesting)
     failures = []
     for state in states_in(result):
         tensors, nesting = pytree.tree_flatten(state)
-        rows = (Row(working_type(x.dtype), tuple(map(example_of, x.shape[1:]))) for x in tensors)
+        rows = (
+            RowType(working_type(x.dtype), tuple(map(example_of, x.shape[1:]))) for x in tensors
+        )
         states = Nested(nesting, tuple(rows))
         try:
             return states, trace(call.with_states(states))
@@ -114,7 +116,7 @@ def _second_step(call: Call, first: Trace) -> tuple[Nested, Trace]:
     raise CellFailure("; or with its second result as the state, ".join(failures))
 
 
-def broadcast_rows(cell: nn.Module, x_t: Any, state: Any) -> list[Row]:
+def broadcast_rows(cell: nn.Module, x_t: Any, state: Any) -> list[RowType]:
     """What a first state of numbers, or of tensors without a batch, grows into by broadcasting.
 
     Empty if the cell does anything else with it.
@@ -136,7 +138,7 @@ def broadcast_rows(cell: nn.Module, x_t: Any, state: Any) -> list[Row]:
         return []
     rows = len(pytree.tree_leaves(x_t)[0])
     return (
-        [Row(y.dtype, y.shape[1:]) for y in after]
+        [RowType(y.dtype, y.shape[1:]) for y in after]
         if all(y.shape[:1] == (rows,) for y in after)
         else []
     )
@@ -145,7 +147,7 @@ def broadcast_rows(cell: nn.Module, x_t: Any, state: Any) -> list[Row]:
 class _Matches:
     """For nodes of one graph, the nodes of another that play the same part."""
 
-    def __init__(self, step: Trace, first: Trace) -> None:
+    def __init__(self, step: StepTrace, first: StepTrace) -> None:
         self._states = set(step.states.values())
         self.nodes = {node: first.sequences[name] for name, node in step.sequences.items()}
         self.nodes |= {n: first.weights[k] for k, n in step.weights.items() if k in first.weights}
@@ -184,7 +186,7 @@ def _kind(node: fx.Node) -> str:
     return str(node.target).replace("_unsafe_", "")
 
 
-def _gives_first_step(start: Start, first: Trace, call: Call) -> bool:
+def _gives_first_step(start: Start, first: StepTrace, call: CellCall) -> bool:
     generator, host = torch.Generator().manual_seed(0), torch.device("cpu")
 
     def example(shape: Sequence[int], dtype: torch.dtype) -> Tensor:

@@ -18,9 +18,9 @@ from netrt.torch.callables import FunctionCell
 from netrt.torch.export import deployed
 from netrt.torch.initial import StateSize, broadcast_rows
 from netrt.torch.internals import pytree
-from netrt.torch.loop import CONTROLS, Layout
+from netrt.torch.loop import CONTROLS, Passage
 from netrt.torch.tensors import check_plain, device_for, working_type
-from netrt.torch.trace import Call, Nested, Row, names_for
+from netrt.torch.trace import CellCall, Nested, RowType, names_for
 
 
 class Recurrent(nn.Module):
@@ -119,7 +119,7 @@ class Recurrent(nn.Module):
         _check_backward_hooks(cell)
         version = CellVersion(cell, self._cache)
         call = version.call(
-            Nested(nesting, tuple(Row.of(each, 2) for each in sequences)), None, rows
+            Nested(nesting, tuple(RowType.of(each, 2) for each in sequences)), None, rows
         )
         states, types, call = self._first_states(version, call, sequences, state)
         layout = self._layout(tuple((name, tensor.dtype) for name, tensor in controls.items()))
@@ -150,12 +150,12 @@ class Recurrent(nn.Module):
             cache.adapter = FunctionCell(self.cell)
         return cache.adapter.refreshed()
 
-    def _layout(self, controls: tuple[tuple[str, torch.dtype], ...]) -> Layout:
-        return Layout(self.batch_first, self.go_backwards, controls)
+    def _layout(self, controls: tuple[tuple[str, torch.dtype], ...]) -> Passage:
+        return Passage(self.batch_first, self.go_backwards, controls)
 
     def _first_states(
-        self, version: CellVersion, call: Call, sequences: list[Tensor], state: Any
-    ) -> tuple[list[Tensor], list[torch.dtype], Call]:
+        self, version: CellVersion, call: CellCall, sequences: list[Tensor], state: Any
+    ) -> tuple[list[Tensor], list[torch.dtype], CellCall]:
         """The tensors, the types that the final states are to have, and the call with them."""
         if state is None:
             start = version.start(call, self.state_size)
@@ -170,7 +170,7 @@ class Recurrent(nn.Module):
                 x_t = [_first_step(x, self.batch_first) for x in sequences]
                 states = _broadcast(version, call, x_t, state)
             types = [tensor.dtype for tensor in states]
-        return states, types, call.with_states(Nested(nesting, tuple(map(Row.of, states))))
+        return states, types, call.with_states(Nested(nesting, tuple(map(RowType.of, states))))
 
 
 @functools.cache
@@ -232,7 +232,7 @@ def _has_rows(state: object, rows: int) -> bool:
     return isinstance(state, Tensor) and state.shape[:1] == (rows,)
 
 
-def _broadcast(version: CellVersion, call: Call, x_t: list[Tensor], state: Any) -> list[Tensor]:
+def _broadcast(version: CellVersion, call: CellCall, x_t: list[Tensor], state: Any) -> list[Tensor]:
     states, grown = pytree.tree_leaves(state) or [None], []
     if all(isinstance(each, Tensor | int | float) for each in states):
         kinds = [(x.dtype, x.shape) if isinstance(x, Tensor) else type(x) for x in states]

@@ -15,16 +15,16 @@ from netrt.ir.tracing.trace import NewInput, trace
 from netrt.operators.dtypes import as_lengths
 from netrt.operators.sequence.masks import FirstSteps, is_set
 from netrt.torch.aten.table import Fill
-from netrt.torch.lowering import Lowering
+from netrt.torch.lowering import StepLowering
 from netrt.torch.sizes import Sizes, evaluated
 from netrt.torch.tensors import numpy_type, working_type
-from netrt.torch.trace import Trace
+from netrt.torch.trace import StepTrace
 
 CONTROLS = ("lengths", "mask", "resets")
 _STEPS = 3  # while tracing; the program takes any number
 
 
-class Layout(NamedTuple):
+class Passage(NamedTuple):
     """How the sequence is passed through."""
 
     batch_first: bool
@@ -40,21 +40,25 @@ class Noise(NamedTuple):
     dtype: torch.dtype
 
 
-class Loop(NamedTuple):
+class LoopProgram(NamedTuple):
     """The program takes the sequences, the states, the controls, the operands and the noises."""
 
     program: Program
     noises: dict[str, Noise]
 
 
-def build_loop(step: Trace, layout: Layout, sizes: Sizes, for_training: bool = False) -> Loop:
+def build_loop(
+    step: StepTrace, layout: Passage, sizes: Sizes, for_training: bool = False
+) -> LoopProgram:
     """For any sizes at which the step takes the same path as at these."""
     builder = _Builder(step, layout, sizes, for_training)
-    return Loop(trace(builder.build, builder.varying, smallest=1).program, builder.noises)
+    return LoopProgram(trace(builder.build, builder.varying, smallest=1).program, builder.noises)
 
 
 class _Builder:
-    def __init__(self, step: Trace, layout: Layout, examples: Sizes, for_training: bool) -> None:
+    def __init__(
+        self, step: StepTrace, layout: Passage, examples: Sizes, for_training: bool
+    ) -> None:
         self._step, self._layout, self._examples = step, layout, examples
         self._for_training = for_training
         self.noises: dict[str, Noise] = {}
@@ -94,7 +98,7 @@ class _Builder:
 
         def cell(arguments: Sequence[Array], draw: Any) -> list[Array]:
             arrays = dict(zip(step.arguments.values(), arguments, strict=True))
-            return Lowering(xp, sizes, draw).results(step, arrays | operands)
+            return StepLowering(xp, sizes, draw).results(step, arrays | operands)
 
         noises = self._noises(xp, new_input, cell, [*(x[0] for x in sequences), *initial], steps)
         masks = _Masks(xp, given, steps, rows, layout.go_backwards)

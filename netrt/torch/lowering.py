@@ -19,10 +19,10 @@ from netrt.torch.aten.table import Fill, Operation
 from netrt.torch.internals import pytree
 from netrt.torch.sizes import SYMBOLS, Sizes, value_of
 from netrt.torch.tensors import numpy_type, working_type
-from netrt.torch.trace import Trace, is_random, source_of
+from netrt.torch.trace import StepTrace, is_random, source_of
 
 
-class Lowering:
+class StepLowering:
     """`draw(fill, dtype, shape)` gives this step's row of a sequence of random numbers."""
 
     def __init__(
@@ -30,7 +30,7 @@ class Lowering:
     ) -> None:
         self._xp, self._sizes, self._draw = xp, sizes, draw
 
-    def results(self, step: Trace, given: Mapping[fx.Node, Array]) -> list[Array]:
+    def results(self, step: StepTrace, given: Mapping[fx.Node, Array]) -> list[Array]:
         """From the arrays of the step's inputs, its states and its operands."""
         values: dict[fx.Node, Any] = {**step.literals, **given}
         for node in step.nodes:

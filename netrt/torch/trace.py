@@ -18,14 +18,14 @@ OWN = "cell."  # before the name of one of the cell's tensors
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]  # of a step's inputs, states and tensors
 
 
-class Row(NamedTuple):
+class RowType(NamedTuple):
     """The type of an input or a state, and its shape after the batch axis."""
 
     dtype: torch.dtype
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, tensor: Tensor, skip: int = 1) -> "Row":
+    def of(cls, tensor: Tensor, skip: int = 1) -> "RowType":
         return cls(working_type(tensor.dtype), tuple(tensor.shape[skip:]))
 
 
@@ -33,7 +33,7 @@ class Nested(NamedTuple):
     """How a step's input or state is nested, and what its tensors are like."""
 
     nesting: pytree.TreeSpec
-    rows: tuple[Row, ...]
+    rows: tuple[RowType, ...]
 
     @property
     def types(self) -> Hashable:
@@ -51,7 +51,7 @@ def state_names(count: int) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Call:
+class CellCall:
     """A call of a cell, without data. It gets None if there are no `states`."""
 
     cell: nn.Module
@@ -62,7 +62,7 @@ class Call:
     varying: Collection[tuple[str, int]]  # the axes, besides the batch, that are to be symbolic
 
     @cached_property
-    def arguments(self) -> dict[str, Row]:
+    def arguments(self) -> dict[str, RowType]:
         states = self.states.rows if self.states else ()
         names = [*names_for("x", self.x.nesting), *state_names(len(states))]
         return dict(zip(names, (*self.x.rows, *states), strict=True))
@@ -72,15 +72,15 @@ class Call:
         batched = {name: (self.rows, *row.shape) for name, row in self.arguments.items()}
         return batched | {OWN + name: tensor.shape for name, tensor in self.tensors.items()}
 
-    def with_rows(self, rows: int) -> "Call":
+    def with_rows(self, rows: int) -> "CellCall":
         return dataclasses.replace(self, rows=rows)
 
-    def with_states(self, states: Nested) -> "Call":
+    def with_states(self, states: Nested) -> "CellCall":
         return dataclasses.replace(self, states=states)
 
 
 @dataclass
-class Trace:
+class StepTrace:
     """A node's `meta["val"]` is its result, as a tensor without data or as a symbol."""
 
     sequences: dict[str, fx.Node]  # the step's inputs

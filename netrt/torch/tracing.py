@@ -18,7 +18,7 @@ from netrt.torch.places import call_cell, place_of
 from netrt.torch.sizes import SYMBOLS
 from netrt.torch.surrogates import Use, replacing_functions
 from netrt.torch.tensors import working_type
-from netrt.torch.trace import OWN, Call, Trace, source_of
+from netrt.torch.trace import OWN, CellCall, StepTrace, source_of
 from netrt.torch.watcher import Watcher, depends_on_data, watching_generators
 
 _PRODUCTS = [getattr(torch.ops.aten, name) for name in ("addmm", "bmm", "convolution", "mm")]
@@ -28,7 +28,7 @@ class CellFailure(Error):
     """The cell raised an exception, as it would have in a loop of its own."""
 
 
-def trace(call: Call) -> Trace:
+def trace(call: CellCall) -> StepTrace:
     """Call `cell(x_t, state)`. With two rows or more, the batch size is a symbol."""
     cell, count, batched = call.cell, len(call.x.rows), len(call.arguments)
     nestings: list[pytree.TreeSpec] = []
@@ -81,7 +81,7 @@ def trace(call: Call) -> Trace:
         node.meta.setdefault("val", tensor)  # older versions of PyTorch give them none
     lift = torch.ops.aten.lift_fresh_copy.default
     literals = {n: t for n, t in held.items() if all(user.target is lift for user in n.users)}
-    traced = Trace(
+    traced = StepTrace(
         sequences=dict(given[:count]),
         states=dict(given[count:batched]),
         weights={
@@ -109,7 +109,7 @@ def trace(call: Call) -> Trace:
     return traced
 
 
-def _stand_ins(call: Call, symbols: internals.Symbols) -> dict[str, Tensor]:
+def _stand_ins(call: CellCall, symbols: internals.Symbols) -> dict[str, Tensor]:
     dtypes = [
         *(row.dtype for row in call.arguments.values()),
         *(x.dtype for x in call.tensors.values()),
@@ -184,7 +184,7 @@ def _check_factors(graph: fx.Graph) -> None:
                 raise Error(f"expected operands of one type in {source_of(node)}, got {got}")
 
 
-def _check_keeps_states(step: Trace) -> None:
+def _check_keeps_states(step: StepTrace) -> None:
     """Raise unless the step returns states like those that it takes."""
     for node in step.results[: -len(step.states)]:
         if "[N" not in (got := _described(node.meta["val"], step)):
@@ -197,7 +197,7 @@ def _check_keeps_states(step: Trace) -> None:
             raise CellFailure(f"expected the cell to return state {index} as {before}, got {after}")
 
 
-def _described(value: Tensor, step: Trace) -> str:
+def _described(value: Tensor, step: StepTrace) -> str:
     batch = example_of(next(iter(step.sequences.values())).meta["val"].shape[0])
     sizes = enumerate(map(example_of, value.shape))
     extents = ("N" if (axis, size) == (0, batch) else str(size) for axis, size in sizes)

@@ -6,7 +6,7 @@ import pytest
 
 from netrt import Error
 from netrt.formats.blob_files import read_blobs, write_blobs
-from netrt.formats.blob_protos import Layout
+from netrt.formats.blob_protos import Encoding
 from netrt.formats.minidb import read_records, write_records
 from netrt.formats.tensors import tensor_from_proto
 from netrt.proto import BlobProto, TensorProto
@@ -33,7 +33,7 @@ def store(path, *protos):
 @pytest.mark.parametrize("chunk_size", [0, 1, 4, 1000])
 def test_every_type_comes_back(path, chunk_size):
     blobs = every_type() | {"text": b"\0words", "text#%7": b"", "": b"nameless"}
-    write_blobs(path, blobs, lambda name: Layout(chunk_size))
+    write_blobs(path, blobs, lambda name: Encoding(chunk_size))
     assert_same(read_blobs(path).values, blobs)
 
 
@@ -50,7 +50,7 @@ def test_memory_layout_does_not_matter(path):
 
 def test_bfloat16_keeps_eight_bits(path):
     x = np.array([1, 1 + 2**-7, 1 + 2**-9, -np.inf, np.nan], np.float32)
-    write_blobs(path, {"x": x, "n": np.array([257])}, lambda name: Layout(bfloat16=True))
+    write_blobs(path, {"x": x, "n": np.array([257])}, lambda name: Encoding(bfloat16=True))
     x[2] = 1
     assert_same(read_blobs(path).values, {"x": x, "n": np.array([257])})
 
@@ -132,13 +132,13 @@ def test_an_error_says_what_the_file_is(path, data, said):
 
 
 def test_the_keys_are_caffe2s(path):
-    write_blobs(path, {"x": np.ones(3), "s": b"text"}, lambda name: Layout(2))
+    write_blobs(path, {"x": np.ones(3), "s": b"text"}, lambda name: Encoding(2))
     with path.open("rb") as file:
         assert [key for key, _ in read_records(file)] == [b"x#%0", b"x#%1", b"s"]
 
 
 def test_a_mutation_gives_blobs_or_an_error(path):
-    write_blobs(path, every_type(), lambda name: Layout(4))
+    write_blobs(path, every_type(), lambda name: Encoding(4))
     for data in mutations(path.read_bytes(), 300):
         path.write_bytes(data)
         with contextlib.suppress(Error):

@@ -13,7 +13,7 @@ from netrt import Error, ModelHelper, core, proto, rnn_cell
 from netrt.compiler.cuda import backend, planning
 from netrt.devices.device import HOST, moved
 from netrt.runtime import Workspace
-from netrt.runtime.function import Function
+from netrt.runtime.function import NetFunction
 from tests.compiler.harness import assert_same, normal
 from tests.gpu.compiled import GPU, assert_same_blobs
 from tests.gpu.emulation import kernels, streams
@@ -130,11 +130,11 @@ def called(function, feeds, device):
 
 
 def expected_of(feeds):
-    return called(Function(recurrence().Proto(), ["all"], "never", HOST), feeds, HOST)
+    return called(NetFunction(recurrence().Proto(), ["all"], "never", HOST), feeds, HOST)
 
 
 def test_threads_share_a_function(cupy, replayed):
-    function = Function(recurrence().Proto(), ["all"], "always")
+    function = NetFunction(recurrence().Proto(), ["all"], "always")
     cases = [feeds_of(2 + seed % 5, seed) for seed in range(24)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda feeds: called(function, feeds, GPU), cases))
@@ -143,16 +143,16 @@ def test_threads_share_a_function(cupy, replayed):
 
 
 def test_inputs_may_be_strided(cupy):
-    function, feeds = Function(recurrence().Proto(), ["all"], "always"), feeds_of(4)
+    function, feeds = NetFunction(recurrence().Proto(), ["all"], "always"), feeds_of(4)
     given = {name: moved(x.T.copy(), GPU).T for name, x in feeds.items()}
     assert_same(moved(function(given)[0], HOST), expected_of(feeds))
 
 
 def test_a_program_comes_from_the_disk(cupy, monkeypatch, tmp_path):
     monkeypatch.setenv("NETRT_CACHE_DIR", str(tmp_path))
-    called(Function(recurrence().Proto(), ["all"], "always"), feeds_of(3), GPU)
+    called(NetFunction(recurrence().Proto(), ["all"], "always"), feeds_of(3), GPU)
     monkeypatch.setattr(backend, "generate", None)
-    actual = called(Function(recurrence().Proto(), ["all"], "always"), feeds_of(5), GPU)
+    actual = called(NetFunction(recurrence().Proto(), ["all"], "always"), feeds_of(5), GPU)
     assert_same(actual, expected_of(feeds_of(5)))
 
 

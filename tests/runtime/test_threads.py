@@ -16,7 +16,7 @@ from netrt import core
 from netrt.compiler.cpu import native
 from netrt.operators import operator
 from netrt.runtime import Workspace
-from netrt.runtime.function import Function
+from netrt.runtime.function import NetFunction
 from tests.compiler.harness import assert_same
 from tests.runtime.looping import feed, loop_of, lstm
 
@@ -109,7 +109,7 @@ def fork_while_tracing():
 
     net = core.Net("waiting")
     net.Waits("x", "y")
-    function = Function(net.Proto(), ["y"], "all")
+    function = NetFunction(net.Proto(), ["y"], "all")
     threading.Thread(target=function, args=[{"x": np.ones(2)}]).start()
     entered.wait()
     if (child := os.fork()) == 0:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netrt.compat.predictor.source import workspace_of
 from netrt.deploy.caffe2 import signature
@@ -15,9 +15,6 @@ from netrt.operators.pytree import is_array
 from netrt.proto import Argument, NetDef
 from netrt.proto.caffe2_pb2 import PlanDef
 from netrt.proto.metanet_pb2 import MetaNetDef
-
-if TYPE_CHECKING:
-    from netrt.compat.predictor.predictor_exporter import PredictorExportMeta
 
 __all__ = [
     "AddBlobs",
@@ -44,7 +41,7 @@ __all__ = [
 ]
 
 
-def create_predict_net(predictor_export_meta: PredictorExportMeta) -> NetDef:
+def create_predict_net(predictor_export_meta: Any) -> NetDef:
     """A copy of the predict net that lists its inputs, then its parameters, and its outputs."""
     meta = predictor_export_meta
     rewrite.drop_padding_fills(net := rewrite.clone(meta.predict_net))
@@ -59,7 +56,7 @@ def create_predict_net(predictor_export_meta: PredictorExportMeta) -> NetDef:
     return net
 
 
-def create_predict_init_net(ws: object, predictor_export_meta: PredictorExportMeta) -> NetDef:
+def create_predict_init_net(ws: object, predictor_export_meta: Any) -> NetDef:
     """A net that fills the inputs and outputs with zeros, and then runs `extra_init_net`.
 
     Their shapes are those of `shapes`, or else those in the workspace, or else empty.

@@ -12,7 +12,7 @@ from netrt.compiler.schedule.layout import Layout, Located, from_bytes
 from netrt.ir.dims import Dim
 
 
-class Function(NamedTuple):
+class EntryPoint(NamedTuple):
     name: str
     grid: tuple[int, int]
     shared_bytes: int
@@ -57,7 +57,7 @@ Command: TypeAlias = Launches | LibraryProduct | Steps | Turns | Choice
 
 class CudaCode(NamedTuple):
     source: str
-    functions: list[Function]
+    functions: list[EntryPoint]
     repacks: list[list[int]]  # the functions that pack each weight
     commands: list[Command]
     blocks: list[int]  # those whose addresses are in the frame
@@ -69,7 +69,7 @@ class CudaCode(NamedTuple):
     def from_bytes(cls, data: bytes) -> "CudaCode":
         code = cls(*from_bytes(data))
         return code._replace(
-            functions=[Function(name, (x, y), size) for name, (x, y), size in code.functions],
+            functions=[EntryPoint(name, (x, y), size) for name, (x, y), size in code.functions],
             commands=_commands(code.commands),
             layout=Layout(*code.layout),
         )

@@ -9,7 +9,7 @@ from netrt.compiler.cuda.code import (
     Choice,
     Command,
     CudaCode,
-    Function,
+    EntryPoint,
     Launches,
     LibraryProduct,
     Steps,
@@ -64,7 +64,7 @@ class _Module:
         self.blocks = sorted({address.block for address in memory.addresses.values()})
         self._words = {item: word for word, item in enumerate([*self.blocks, *symbols, *loops])}
         self.texts: list[str] = []
-        self.functions: list[Function] = []
+        self.functions: list[EntryPoint] = []
 
     def commands(self, works: Sequence[Work], around: list[Scan | While]) -> list[Command]:
         commands: list[Command] = []
@@ -137,7 +137,7 @@ class _Module:
         name = f"kernel{len(self.functions)}"
         body = [*(f"    {line}" for line in (*used, *lines)), *writer.lines]
         self.texts.append("\n".join([_HEAD.format(name), *body, "}\n"]))
-        self.functions.append(Function(name, grid, writer.launch.shared_bytes))
+        self.functions.append(EntryPoint(name, grid, writer.launch.shared_bytes))
         return len(self.functions) - 1
 
 

@@ -17,7 +17,7 @@ from netrt.graph import rewrite
 from netrt.operators.pytree import is_array
 from netrt.proto import NetDef
 from netrt.runtime.blobs import from_blob
-from netrt.runtime.function import Function
+from netrt.runtime.function import NetFunction
 
 
 class Predictor:
@@ -52,7 +52,7 @@ class Predictor:
         self._feeder = Feeder(model, dict.fromkeys(self._inputs, HOST))
         known = set(self._needed).union(made, *map(rewrite.blobs_written, net.op))
         computed = [name for name in dict.fromkeys(self._outputs) if name in known]
-        self._function = Function(net, computed, device=HOST)
+        self._function = NetFunction(net, computed, device=HOST)
 
     def run(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
         """The net's external outputs, for external inputs that are given in order or by name.

@@ -7,7 +7,7 @@ another, and nothing may depend on a step's number but its comparison with the r
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from netrt.deploy.streaming.stream import CannotStream
+from netrt.deploy.streaming.refusal import CannotStream
 from netrt.ir import dims
 from netrt.ir import primitives as p
 from netrt.ir.dims import Dim, Dims, Polynomial

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from netrt.deploy.streaming.analysis import with_steps
+from netrt.deploy.streaming.refusal import CannotStream
 from netrt.deploy.streaming.stateful import make_stateful
-from netrt.deploy.streaming.stream import CannotStream
 from netrt.deploy.subgraph import Subgraph, devices_of_blobs
 from netrt.devices.device import HOST, device_of
 from netrt.devices.memory import check_allocation

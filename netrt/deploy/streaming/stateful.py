@@ -6,9 +6,9 @@ from typing import Any
 
 from netrt.deploy.streaming.analysis import Analysis, TracedCall, analyze
 from netrt.deploy.streaming.causality import Latest, Mixed, Role, Stepwise, Timeline
+from netrt.deploy.streaming.refusal import CannotStream
 from netrt.deploy.streaming.scans import scans_over_time
 from netrt.deploy.streaming.states import LOOPS, Threaded, depth_of, sequences_of
-from netrt.deploy.streaming.stream import CannotStream
 from netrt.graph import rewrite
 from netrt.ir import build, dims
 from netrt.ir.dims import Dim
@@ -16,7 +16,7 @@ from netrt.ir.graph import Graph, Node, walk
 from netrt.ir.primitives import Matmul
 from netrt.ir.tracing.trace import Trace
 from netrt.ir.tracing.traced import Untraceable
-from netrt.operators.recurrent.loop import Loop
+from netrt.operators.recurrent.loop import Recurrence
 from netrt.proto import NetDef, OperatorDef
 from netrt.runtime.calls import prepare
 from netrt.runtime.traced_calls import UntraceableCall
@@ -183,7 +183,7 @@ def _known_role(timeline: Timeline, each: TracedCall, output: str, streamed: boo
     return None
 
 
-def _rewrites_the_past(loop: Loop, state: str, depth: int) -> bool:
+def _rewrites_the_past(loop: Recurrence, state: str, depth: int) -> bool:
     past = {link.internal for link in loop.links if link.buffer == state and link.offset < depth}
     return any(
         past.intersection(op.output[1:] if _keeps_its_input(op) else op.output)

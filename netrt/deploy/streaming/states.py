@@ -11,7 +11,7 @@ from netrt.ir.graph import Node
 from netrt.ir.program import Program
 from netrt.ir.storage import to_bytes
 from netrt.operators.control.programs import PROGRAM
-from netrt.operators.recurrent.loop import Loop
+from netrt.operators.recurrent.loop import Recurrence
 from netrt.proto import Argument, NetDef, OperatorDef
 from netrt.runtime.calls import Call
 
@@ -32,12 +32,12 @@ def sequences_of(call: Call) -> list[str]:
     """The blobs that a loop reads row by row."""
     if call.op.type == "MaskedLSTM":
         return [call.inputs[0], call.inputs[3]]
-    loop: Loop = call.keywords["loop"]
+    loop: Recurrence = call.keywords["loop"]
     linked = [link.buffer for link in loop.links if link.buffer not in loop.initial_ids]
     return list(dict.fromkeys([call.inputs[0], *linked]))
 
 
-def depth_of(loop: Loop, initial: Node) -> int:
+def depth_of(loop: Recurrence, initial: Node) -> int:
     depth = initial.shape[0] if len(initial.shape) > 2 and not loop.single_rows else 1
     assert isinstance(depth, int), "a loop counts the rows that it carries"
     return depth

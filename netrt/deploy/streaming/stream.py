@@ -1,26 +1,18 @@
 """A sequence that arrives in chunks."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from netrt.deploy.feeds import Feeder
+from netrt.deploy.streaming.chunks import Stepper
 from netrt.devices.device import HOST
 from netrt.errors import Error
 from netrt.runtime.blobs import as_array, to_blob
 
-if TYPE_CHECKING:
-    from netrt.deploy.streaming.chunks import Stepper
-
-
 _FRESH = "rows_to_reset"  # in a snapshot, where the names of the states all have a slash
-
-
-class CannotStream(Error):
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"the net cannot stream: {reason}")
 
 
 class Stream:
@@ -31,7 +23,7 @@ class Stream:
         feeder: Feeder,
         fixed: Mapping[str, Any],
         outputs: tuple[str, ...],
-        find_stepper: "Callable[[Mapping[str, Any]], Stepper]",
+        find_stepper: Callable[[Mapping[str, Any]], Stepper],
     ) -> None:
         self._feeder, self._fixed, self._outputs = feeder, fixed, outputs
         self._find_stepper = find_stepper
@@ -92,7 +84,7 @@ class Stream:
         self._stepper, self._states = None, states
         self._fresh = None if fresh is None else fresh != 0
 
-    def _check_rows(self, stepper: "Stepper", blobs: Mapping[str, Any]) -> None:
+    def _check_rows(self, stepper: Stepper, blobs: Mapping[str, Any]) -> None:
         """Say so if a chunk failed for its batch size, which the loop puts in its own terms."""
         try:
             initial = stepper.initial_states(blobs)
@@ -115,7 +107,7 @@ class Stream:
             ) from None
         return fresh
 
-    def _states_for(self, stepper: "Stepper", blobs: Mapping[str, Any]) -> dict[str, Any]:
+    def _states_for(self, stepper: Stepper, blobs: Mapping[str, Any]) -> dict[str, Any]:
         """The states after a reset or a restore."""
         if not self._states:
             return stepper.initial_states(blobs)
@@ -129,7 +121,7 @@ class Stream:
         return {name: as_array(name, x, stepper.devices[name]) for name, x in states.items()}
 
 
-def _check_snapshot(stepper: "Stepper", states: Mapping[str, Any]) -> None:
+def _check_snapshot(stepper: Stepper, states: Mapping[str, Any]) -> None:
     depths = {name: len(state) for name, state in states.items()}
     if states and depths != stepper.depths:
         raise Error(

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from netrt.ir.autodiff.activity import Activity, with_scans_for_whiles
-from netrt.ir.autodiff.backward import BackwardPass
+from netrt.ir.autodiff.backward import ReversePass
 from netrt.ir.autodiff.rematerialization import worth_recomputing
 from netrt.ir.graph import walk
 from netrt.ir.program import Program
@@ -37,10 +37,10 @@ def differentiate(program: Program, wrt: Collection[str], of: Sequence[str]) -> 
         program = with_scans_for_whiles(program).transformed(simplify)
         activity = Activity(program, wrt, of)
     # A first pass, which saves all that it can, shows which values the derivatives read.
-    trial = BackwardPass(activity, recomputed=())
+    trial = ReversePass(activity, recomputed=())
     live = set(walk(trial.gradients.values()))
     needed = [node for node, value in trial.values.read.items() if value in live]
-    final = BackwardPass(activity, worth_recomputing(needed, activity))
+    final = ReversePass(activity, worth_recomputing(needed, activity))
 
     saved = dict(zip(_new_names("saved", program), final.values.saved, strict=False))
     cotangents = dict(zip(of, _new_names("cotangent", program), strict=False))

@@ -22,7 +22,7 @@ from netrt.ir.tracing.tracer import Tracer
 Shares: TypeAlias = dict[Node, list[Node]]  # for a forward node, the terms of its cotangent
 
 
-class BackwardPass:
+class ReversePass:
     """Its graph's inputs are the program's, then the cotangents, and then `values.saved`."""
 
     def __init__(self, activity: Activity, recomputed: Container[Node]) -> None:

@@ -11,7 +11,7 @@ from netrt.models import brew
 from netrt.models.model_helper import ModelHelper
 from netrt.models.options import Options, Traversal
 from netrt.models.rnn_cell.states import StateInitializer
-from netrt.models.rnn_cell.step import Step
+from netrt.models.rnn_cell.step import CellStep
 
 States: TypeAlias = Sequence[BlobReference]
 ExtraInputs: TypeAlias = Sequence[tuple[BlobReference, int]] | None  # each with its width
@@ -111,7 +111,7 @@ class RNNCell:
         prepared = scoped_blob(self.prepare_input(model, scoped_blob(input_t)))
         lengths, time = optional_blob(seq_lengths), optional_blob(timestep)
         if time is None:
-            time = Step.constant_timestep(model, scoped_blob("timestep_0/timestep"), 0)
+            time = CellStep.constant_timestep(model, scoped_blob("timestep_0/timestep"), 0)
         after = self._advance(model, prepared, lengths, before, time)
         return self._prepare_output(model, after), after
 
@@ -227,7 +227,7 @@ class RNNCell:
         inputs: BlobReference,
         seq_lengths: BlobReference | None,
         traversal: Traversal,
-    ) -> Step:
+    ) -> CellStep:
         inner = ModelHelper(
             self.name, model.init_params, param_model=model, arg_scope=model.arg_scope
         )
@@ -241,14 +241,14 @@ class RNNCell:
         declared = inner.net.external_outputs
         inner.net.AddExternalOutputs(*(state for state in after if state not in declared))
         recomputed = scoped_blobs(self.recompute_blobs)
-        return Step(
+        return CellStep(
             inner.net, {input_t: inputs} | traversal.controls, timestep, before, after, recomputed
         )
 
     def _repeat(
         self,
         model: ModelHelper,
-        step: Step,
+        step: CellStep,
         initial_states: States,
         outputs_with_grads: Sequence[int],
     ) -> tuple[BlobReference, ...]:

@@ -14,7 +14,7 @@ from netrt.proto import CPU
 
 
 @dataclass(frozen=True)
-class Step:
+class CellStep:
     """A net that takes a row of each sequence, `timestep` and the states `before` to those `after`.
 
     `loop` and `unroll` both return two blobs for each state: all steps, and the last.

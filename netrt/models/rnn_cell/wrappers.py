@@ -8,7 +8,7 @@ from netrt.graph.blobs import Blob, BlobReference
 from netrt.models import brew
 from netrt.models.model_helper import ModelHelper
 from netrt.models.rnn_cell.cell import ExtraInputs, RNNCell, States
-from netrt.models.rnn_cell.step import Step
+from netrt.models.rnn_cell.step import CellStep
 
 
 class WrapperCell(RNNCell):
@@ -101,7 +101,7 @@ class UnrolledCell(WrapperCell):
     def _repeat(
         self,
         model: ModelHelper,
-        step: Step,
+        step: CellStep,
         initial_states: States,
         outputs_with_grads: Sequence[int],
     ) -> tuple[BlobReference, ...]:

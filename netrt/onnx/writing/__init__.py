@@ -13,7 +13,7 @@ from netrt.ir.program import Program
 from netrt.onnx.writing.file import write_graph
 from netrt.onnx.writing.passes import optimized
 from netrt.onnx.writing.translation import Translation
-from netrt.onnx.writing.values import Builder, Port, Value
+from netrt.onnx.writing.values import Builder, OnnxValue, Port
 
 
 def write_program(
@@ -26,7 +26,7 @@ def write_program(
     if program.rests_on_assumptions:
         raise Error("what it does depends on its inputs' values, through xp.assume")
     inputs = {
-        label: Port(Value("parameter", dtype), shape)
+        label: Port(OnnxValue("parameter", dtype), shape)
         for label, (shape, dtype) in program.inputs.items()
         if label not in program.weights
     }

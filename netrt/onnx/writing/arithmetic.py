@@ -10,7 +10,7 @@ import numpy as np
 
 from netrt.ir import primitives as p
 from netrt.ir.primitives import DType
-from netrt.onnx.writing.values import INT64, Builder, Value
+from netrt.onnx.writing.values import INT64, Builder, OnnxValue
 
 OPERATORS = {
     p.neg: "Neg",
@@ -42,27 +42,27 @@ OPERATORS = {
 }
 
 
-def widened(b: Builder, x: Value) -> Value:
+def widened(b: Builder, x: OnnxValue) -> OnnxValue:
     """uint64 has no wider type. As int64 it still adds, multiplies and compares for equality."""
     if x.dtype.kind == "f":
         return b.cast(x, np.promote_types(x.dtype, np.float32))
     return b.cast(x, np.int32 if np.can_cast(x.dtype, np.int32) else INT64)
 
 
-def ordered(b: Builder, x: Value) -> Value:
+def ordered(b: Builder, x: OnnxValue) -> OnnxValue:
     """Widened so that the order is kept. `from_ordered` undoes it."""
     return _top_bit_flipped(b, widened(b, x)) if x.dtype == np.uint64 else widened(b, x)
 
 
-def from_ordered(b: Builder, x: Value, dtype: DType) -> Value:
+def from_ordered(b: Builder, x: OnnxValue, dtype: DType) -> OnnxValue:
     return b.cast(_top_bit_flipped(b, x) if dtype == np.uint64 else x, dtype)
 
 
-def _top_bit_flipped(b: Builder, x: Value) -> Value:
+def _top_bit_flipped(b: Builder, x: OnnxValue) -> OnnxValue:
     return b("BitwiseXor", x, b.constant(np.iinfo(INT64).min))
 
 
-def elementwise(b: Builder, op: p.Elementwise, operands: Sequence[Value]) -> Value:
+def elementwise(b: Builder, op: p.Elementwise, operands: Sequence[OnnxValue]) -> OnnxValue:
     """The operands broadcast against each other."""
     name, dtype, x, y = OPERATORS.get(op, ""), operands[-1].dtype, operands[0], operands[-1]
     match op:
@@ -92,11 +92,11 @@ def elementwise(b: Builder, op: p.Elementwise, operands: Sequence[Value]) -> Val
     return b.cast(b(name, *(widened(b, operand) for operand in operands)), dtype)
 
 
-def _is_zero(x: Value) -> bool:
+def _is_zero(x: OnnxValue) -> bool:
     return x.array is not None and x.array.ndim == 0 and not x.array
 
 
-def _divided(b: Builder, op: p.Elementwise, x: Value, y: Value) -> Value:
+def _divided(b: Builder, op: p.Elementwise, x: OnnxValue, y: OnnxValue) -> OnnxValue:
     if y.array is not None and (y.array > 0).all():
         return _divided_safely(b, op, x, y)
     # A zero would end the run, if not the process, and so would the lowest integer by -1.
@@ -109,7 +109,7 @@ def _divided(b: Builder, op: p.Elementwise, x: Value, y: Value) -> Value:
     return elementwise(b, p.where, [is_special, special, b.cast(result, y.dtype)])
 
 
-def _divided_safely(b: Builder, op: p.Elementwise, x: Value, y: Value) -> Value:
+def _divided_safely(b: Builder, op: p.Elementwise, x: OnnxValue, y: OnnxValue) -> OnnxValue:
     if x.dtype == np.uint64:
         return b("Mod" if op is p.mod else "Div", x, y)
     x, y = widened(b, x), widened(b, y)
@@ -122,7 +122,7 @@ def _divided_safely(b: Builder, op: p.Elementwise, x: Value, y: Value) -> Value:
     return b("Sub", quotient, b.cast(too_high, x.dtype))
 
 
-def _shifted(b: Builder, op: p.Elementwise, x: Value, bits: Value) -> Value:
+def _shifted(b: Builder, op: p.Elementwise, x: OnnxValue, bits: OnnxValue) -> OnnxValue:
     """ONNX shifts only unsigned numbers, so a negative one is inverted before and after."""
     if op is p.shift_right and x.dtype.kind == "i":
         x = b.cast(x, INT64)

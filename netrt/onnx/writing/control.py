@@ -6,7 +6,7 @@ from netrt.ir import primitives as p
 from netrt.ir.dims import Dims
 from netrt.ir.regions import Scan, While
 from netrt.onnx.writing import arithmetic
-from netrt.onnx.writing.values import INT64, Body, Builder, Port, Value
+from netrt.onnx.writing.values import INT64, Body, Builder, OnnxValue, Port
 
 
 class LoopOperator:
@@ -14,47 +14,51 @@ class LoopOperator:
 
     def __init__(self, b: Builder, loop: Scan | While) -> None:
         self._b, self._loop = b, loop
-        self.value = Value("Scan" if isinstance(loop, Scan) else "Loop", INT64, scope=loop.parent)
+        self.value = OnnxValue(
+            "Scan" if isinstance(loop, Scan) else "Loop", INT64, scope=loop.parent
+        )
         self._states: dict[object, Port] = {}
-        self._carried: dict[object, tuple[Value, Value]] = {}  # the first value, and the next
-        self._finals: dict[object, Value] = {}
-        self._rows: list[tuple[Value, Port]] = []
-        self._stacks: list[tuple[Value, Port]] = []
+        self._carried: dict[
+            object, tuple[OnnxValue, OnnxValue]
+        ] = {}  # the first value, and the next
+        self._finals: dict[object, OnnxValue] = {}
+        self._rows: list[tuple[OnnxValue, Port]] = []
+        self._stacks: list[tuple[OnnxValue, Port]] = []
         self._iteration = self._parameter(INT64, "iteration")  # of a while
 
-    def step(self) -> Value:
+    def step(self) -> OnnxValue:
         b = self._b
         if isinstance(self._loop, While):
             return b.cast(self._iteration, np.int32)
         return self.row(b.cast(b.numbers_below(self._loop.steps), np.int32), ())
 
-    def row(self, sequence: Value, shape: Dims) -> Value:
+    def row(self, sequence: OnnxValue, shape: Dims) -> OnnxValue:
         row = self._parameter(sequence.dtype, "row")
         self._rows.append((sequence, Port(row, shape)))
         return row
 
-    def state(self, key: object, like: p.Typed) -> Value:
+    def state(self, key: object, like: p.Typed) -> OnnxValue:
         state = Port(self._parameter(like.dtype, "state"), like.shape)
         return self._states.setdefault(key, state).value
 
-    def carry(self, key: object, first: Value, following: Value) -> None:
+    def carry(self, key: object, first: OnnxValue, following: OnnxValue) -> None:
         self._carried[key] = first, following
 
-    def final(self, key: object) -> Value:
+    def final(self, key: object) -> OnnxValue:
         return self._finals.setdefault(key, self.value.result(self._states[key].value.dtype))
 
-    def stack(self, x: Port) -> Value:
+    def stack(self, x: Port) -> OnnxValue:
         self._stacks.append((self.value.result(x.value.dtype), x))
         return self._stacks[-1][0]
 
-    def collect(self, x: Port, shape: Dims) -> Value:
+    def collect(self, x: Port, shape: Dims) -> OnnxValue:
         """Without a step, a Loop does not know the shape of its rows."""
         b = self._b
         rows = b("Reshape", self.stack(x), b.vector((-1, *x.shape)))
         padded = b("Concat", rows, b.zeros(shape, x.value.dtype), axis=0)
         return b("Slice", padded, b.vector([0]), b.vector(shape[:1]))
 
-    def total(self, node: p.Typed, x: Value) -> Value:
+    def total(self, node: p.Typed, x: OnnxValue) -> OnnxValue:
         following = arithmetic.elementwise(self._b, p.add, [self.state(node, node), x])
         self.carry(node, self._b.zeros(node.shape, x.dtype), following)
         return self.final(node)
@@ -83,18 +87,18 @@ class LoopOperator:
         operator.operands = operands
         operator.bodies = {"body": Body(loop, inputs, [*outputs, *(x for _, x in self._stacks)])}
 
-    def _parameter(self, dtype: p.DType, label: str) -> Value:
-        return Value("parameter", dtype, scope=self._loop, label=label)
+    def _parameter(self, dtype: p.DType, label: str) -> OnnxValue:
+        return OnnxValue("parameter", dtype, scope=self._loop, label=label)
 
 
 class IfOperator:
-    def __init__(self, cond: p.Cond, predicate: Value) -> None:
-        self.value = Value("If", INT64, [predicate], scope=cond.if_true.parent)
+    def __init__(self, cond: p.Cond, predicate: OnnxValue) -> None:
+        self.value = OnnxValue("If", INT64, [predicate], scope=cond.if_true.parent)
         self.value.bodies["then_branch"] = Body(cond.if_true, [], [])
         self.value.bodies["else_branch"] = Body(cond.if_false, [], [])
-        self._results: list[Value] = []
+        self._results: list[OnnxValue] = []
 
-    def merge(self, if_true: Port, if_false: Port) -> Value:
+    def merge(self, if_true: Port, if_false: Port) -> OnnxValue:
         for body, port in zip(self.value.bodies.values(), (if_true, if_false), strict=True):
             body.outputs.append(port)
         self._results.append(self.value.result(if_true.value.dtype))

@@ -14,7 +14,7 @@ from netrt.errors import Error
 from netrt.formats.atomic import remove_spares, replace_with_data, replacing
 from netrt.ir.graph import walk
 from netrt.ir.regions import Region
-from netrt.onnx.writing.values import Body, Port, Value
+from netrt.onnx.writing.values import Body, OnnxValue, Port
 
 OPSET, IR_VERSION = 18, 8  # the first with bitwise operators
 
@@ -90,7 +90,7 @@ class _Layout:
                 )
             if value.array is None:
                 self._names.setdefault(_source(value), name)
-        self._operators: dict[Region | None, list[Value]] = {}
+        self._operators: dict[Region | None, list[OnnxValue]] = {}
         self.constants: dict[str, NDArray[Any]] = {}
         for value in walk(port.value for port in outputs.values()):
             if value.array is not None:
@@ -123,7 +123,7 @@ class _Layout:
         outputs = {self._new_name("next"): port for port in body.outputs}
         return self._graph(self._new_name("step"), body.region, body.inputs, outputs)
 
-    def _node(self, value: Value) -> onnx.NodeProto:
+    def _node(self, value: OnnxValue) -> onnx.NodeProto:
         attributes: dict[str, Any] = {
             key: _data_type(x) if isinstance(x, np.dtype) else x
             for key, x in value.attributes.items()
@@ -132,10 +132,10 @@ class _Layout:
         results = [self._result_name(value, index) for index in range(value.results)]
         return helper.make_node(value.op, [*map(self._name, value.operands)], results, **attributes)
 
-    def _name(self, value: Value) -> str:
+    def _name(self, value: OnnxValue) -> str:
         return self._result_name(*_source(value))
 
-    def _result_name(self, value: Value, index: int) -> str:
+    def _result_name(self, value: OnnxValue, index: int) -> str:
         if (value, index) not in self._names:
             self._names[value, index] = self._new_name(value.label or value.op.lower())
         return self._names[value, index]
@@ -148,7 +148,7 @@ class _Layout:
         return name
 
 
-def _source(value: Value) -> tuple[Value, int]:
+def _source(value: OnnxValue) -> tuple[OnnxValue, int]:
     """The operator that gives a value, and which of its results it is."""
     return (value.operands[0], value.index) if value.op == "result" else (value, 0)
 

@@ -18,7 +18,7 @@ from netrt.ir.simplify import uniform_value
 from netrt.onnx.writing import arithmetic, windows
 from netrt.onnx.writing.arithmetic import from_ordered, ordered, widened
 from netrt.onnx.writing.control import IfOperator, LoopOperator
-from netrt.onnx.writing.values import INT64, Builder, Port, Value
+from netrt.onnx.writing.values import INT64, Builder, OnnxValue, Port
 
 _FOLDED = p.Reshape, p.Transpose, p.Slice, p.Concat, p.Cast, p.Elementwise
 _SCATTERS = {p.Reduction.SUM: "add", p.Reduction.MAX: "max", p.Reduction.MIN: "min"}
@@ -37,13 +37,13 @@ def has_operator(node: Node) -> bool:
 
 
 class Translation:
-    def __init__(self, graph: Graph, b: Builder, inputs: Sequence[Value]) -> None:
+    def __init__(self, graph: Graph, b: Builder, inputs: Sequence[OnnxValue]) -> None:
         self._b, self._inputs = b, inputs
         self._users = users(graph)
-        self._values: dict[Node, Value] = {}
+        self._values: dict[Node, OnnxValue] = {}
         self._loops: dict[Region, LoopOperator] = {}
         self._ifs: dict[Node, IfOperator] = {}
-        self._means: dict[Node, Value] = {}  # of the windows of each `SumPool`
+        self._means: dict[Node, OnnxValue] = {}  # of the windows of each `SumPool`
         for node in self._users:
             self._values[node] = self._folded(node) or self._translated(node)
         for loop in self._loops.values():
@@ -52,7 +52,7 @@ class Translation:
     def port(self, node: Node) -> Port:
         return Port(self._values[node], node.shape)
 
-    def _operands(self, node: Node) -> list[Value]:
+    def _operands(self, node: Node) -> list[OnnxValue]:
         """Element-wise operators broadcast by themselves, as long as the result is full size."""
         sources = [x.inputs[0] if isinstance(x.op, p.Broadcast) else x for x in node.inputs]
         if not node.op.is_elementwise or not all(
@@ -69,7 +69,7 @@ class Translation:
             for x in values
         ]
 
-    def _folded(self, node: Node) -> Value | None:
+    def _folded(self, node: Node) -> OnnxValue | None:
         """A node's value as a constant, if that takes no more room than its operands do."""
         operands = self._operands(node)
         arrays = [x.array for x in operands if x.array is not None]
@@ -85,7 +85,7 @@ class Translation:
         label = next((x.label for x in operands if x.label), "")
         return self._b.constant(array, node.dtype, label)
 
-    def _translated(self, node: Node) -> Value:
+    def _translated(self, node: Node) -> OnnxValue:
         if isinstance(node.op, p.Capture | p.Cond | p.Merge):
             return self._of_cond(node)
         if isinstance(node.op, p.Parameter | p.Control | p.Result):
@@ -132,7 +132,7 @@ class Translation:
                 return b.cast(windows.slide(b, node, op, operands), node.dtype)
         raise AssertionError(node.op)
 
-    def _leaf(self, node: Node) -> Value:
+    def _leaf(self, node: Node) -> OnnxValue:
         b = self._b
         match node.op:
             case p.Input(index):
@@ -143,7 +143,7 @@ class Translation:
                 return b.cast(b.numbers_below(count), node.dtype)
         return b.constant(node.op.evaluate(HOST.arrays), node.dtype)
 
-    def _with_bias(self, node: Node, y: Value, bias: Value) -> Value | None:
+    def _with_bias(self, node: Node, y: OnnxValue, bias: OnnxValue) -> OnnxValue | None:
         """A convolution takes a bias for each channel as its third input."""
         convolved = isinstance(node.inputs[0].op, p.Convolve | p.ConvolveTransposed)
         if not convolved or y.op == "Cast" or bias.array is None:
@@ -154,23 +154,25 @@ class Translation:
         vector = self._b.constant(bias.array.ravel(), bias.dtype, bias.label)
         return self._b(y.op, *y.operands, vector, **y.attributes)
 
-    def _window_means(self, sums: Node, divisor: Node) -> Value | None:
+    def _window_means(self, sums: Node, divisor: Node) -> OnnxValue | None:
         """ONNX has only the means, so they are not multiplied and divided again."""
         if isinstance(sums.op, p.SumPool) and uniform_value(divisor) == sums.op.window_size:
             return self._b.cast(self._means[sums], sums.dtype)
         return None
 
-    def _of_cond(self, node: Node) -> Value:
+    def _of_cond(self, node: Node) -> OnnxValue:
         x = self._values[node.inputs[0]]
         match node.op:
             case p.Capture(branch):  # a weight stays a constant, for its views to be folded
-                return x if x.array is not None else Value("Identity", x.dtype, [x], scope=branch)
+                return (
+                    x if x.array is not None else OnnxValue("Identity", x.dtype, [x], scope=branch)
+                )
             case p.Cond() as cond:
                 self._ifs[node] = IfOperator(cond, x)
                 return self._ifs[node].value
         return self._ifs[node.inputs[0]].merge(*map(self.port, node.inputs[1:]))
 
-    def _of_loop(self, node: Node) -> Value:
+    def _of_loop(self, node: Node) -> OnnxValue:
         region: Any = (node.op.regions or node.inputs[0].op.regions)[0]
         if region not in self._loops:
             self._loops[region] = LoopOperator(self._b, region)
@@ -196,7 +198,7 @@ class Translation:
         return loop.total(node, self._values[node.inputs[1]])
 
 
-def _reduced(b: Builder, x: Value, op: p.Reduce) -> Value:
+def _reduced(b: Builder, x: OnnxValue, op: p.Reduce) -> OnnxValue:
     name, axes = f"Reduce{op.reduction.value.title()}", b.constant(op.axes)
     if op.reduction in (p.Reduction.SUM, p.Reduction.PROD):
         return b.cast(b(name, widened(b, x), axes), x.dtype)
@@ -204,8 +206,13 @@ def _reduced(b: Builder, x: Value, op: p.Reduce) -> Value:
 
 
 def _scattered(
-    b: Builder, node: Node, reduction: p.Reduction, table: Value, rows: Value, updates: Value
-) -> Value:
+    b: Builder,
+    node: Node,
+    reduction: p.Reduction,
+    table: OnnxValue,
+    rows: OnnxValue,
+    updates: OnnxValue,
+) -> OnnxValue:
     """Not ScatterND, whose rows ONNX Runtime may add from several threads at once."""
     count, dtype = b.scalar(node.shape[0]), table.dtype
     bounds = b("GreaterOrEqual", rows, b.scalar(0), dtype=bool), b("Less", rows, count, dtype=bool)
@@ -216,7 +223,7 @@ def _scattered(
     return b.cast(b("Slice", table, b.vector([0]), b.vector(node.shape[:1])), dtype)
 
 
-def _ranking(b: Builder, x: Value, op: p.ArgSort) -> Value:
+def _ranking(b: Builder, x: OnnxValue, op: p.ArgSort) -> OnnxValue:
     keys = ordered(b, x)
     if x.dtype.kind == "f":  # TopK has no place for NaN, so it gets that of infinity
         nan, top = b("IsNaN", keys, dtype=bool), b.constant(np.inf, np.float64)
@@ -227,7 +234,7 @@ def _ranking(b: Builder, x: Value, op: p.ArgSort) -> Value:
     return indices
 
 
-def _reshaped(b: Builder, x: Value, old: Dims, new: Dims) -> Value:
+def _reshaped(b: Builder, x: OnnxValue, old: Dims, new: Dims) -> OnnxValue:
     """Where it can, in a form that does not need the sizes of the dynamic axes."""
     for op, short, long in (("Unsqueeze", old, new), ("Squeeze", new, old)):
         if axes := _inserted_ones(short, long):
@@ -247,7 +254,7 @@ def _inserted_ones(short: Dims, long: Dims) -> list[int]:
     return axes if fits else []
 
 
-def _sliced(b: Builder, x: Value, op: p.Slice, before: Dims) -> Value:
+def _sliced(b: Builder, x: OnnxValue, op: p.Slice, before: Dims) -> OnnxValue:
     """Backward, a Slice clamps its start so that it is never empty. So it only turns axes round."""
     forward: list[tuple[Dim, Dim, int, int]] = []
     backward: list[tuple[Dim, Dim, int, int]] = []

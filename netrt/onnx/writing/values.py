@@ -23,7 +23,7 @@ _SMALL_BYTES = 256  # equal constants up to this size are stored once
 
 
 @dataclass(eq=False)
-class Value:
+class OnnxValue:
     """The result of the ONNX operator `op`.
 
     Three kinds are no operator: a "parameter" of the graph or of a body, a "constant", and the
@@ -32,7 +32,7 @@ class Value:
 
     op: str
     dtype: DType
-    operands: Sequence[Value] = ()
+    operands: Sequence[OnnxValue] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
     scope: Region | None = None
     array: NDArray[Any] | None = None
@@ -42,14 +42,14 @@ class Value:
     bodies: dict[str, Body] = field(default_factory=dict)  # by the name of their attribute
 
     @property
-    def inputs(self) -> list[Value]:
+    def inputs(self) -> list[OnnxValue]:
         """All that must be computed before it."""
         return [*self.operands, *(x.value for body in self.bodies.values() for x in body.outputs)]
 
-    def result(self, dtype: DType) -> Value:
-        return Value("result", dtype, [self], scope=self.scope)
+    def result(self, dtype: DType) -> OnnxValue:
+        return OnnxValue("result", dtype, [self], scope=self.scope)
 
-    def number(self, results: Sequence[Value]) -> None:
+    def number(self, results: Sequence[OnnxValue]) -> None:
         """Say that this operator has these results, in this order."""
         self.results = len(results)
         for index, result in enumerate(results):
@@ -59,7 +59,7 @@ class Value:
 class Port(NamedTuple):
     """An input or an output of a graph."""
 
-    value: Value
+    value: OnnxValue
     shape: Dims
 
 
@@ -72,9 +72,9 @@ class Body(NamedTuple):
 class Builder:
     """Makes values, and equal ones only once."""
 
-    def __init__(self, inputs: Sequence[Port], counts: Mapping[Dim, Value]) -> None:
+    def __init__(self, inputs: Sequence[Port], counts: Mapping[Dim, OnnxValue]) -> None:
         """Each symbol is an axis of an input, or the value of an input among `counts`."""
-        self._known: dict[Hashable, Value] = {}
+        self._known: dict[Hashable, OnnxValue] = {}
         self._symbols = {
             count: self("Reshape", self.cast(value, INT64), self.constant([1]))
             for count, value in counts.items()
@@ -85,25 +85,25 @@ class Builder:
                 self._symbols.setdefault(dim, size)
 
     def __call__(
-        self, op: str, *operands: Value, dtype: DTypeLike | None = None, **attributes: Any
-    ) -> Value:
+        self, op: str, *operands: OnnxValue, dtype: DTypeLike | None = None, **attributes: Any
+    ) -> OnnxValue:
         """By default the result has the first operand's type."""
         scope = innermost(x.scope for x in operands)
         kind = operands[0].dtype if dtype is None else np.dtype(dtype)
         key = op, operands, tuple(attributes.items())
-        return self._known.setdefault(key, Value(op, kind, operands, attributes, scope))
+        return self._known.setdefault(key, OnnxValue(op, kind, operands, attributes, scope))
 
-    def constant(self, values: ArrayLike, dtype: DTypeLike = INT64, label: str = "") -> Value:
+    def constant(self, values: ArrayLike, dtype: DTypeLike = INT64, label: str = "") -> OnnxValue:
         array = np.asarray(values, dtype)
-        value = Value("constant", array.dtype, array=array, label=label)
+        value = OnnxValue("constant", array.dtype, array=array, label=label)
         if label or array.nbytes > _SMALL_BYTES:
             return value
         return self._known.setdefault((array.dtype, array.shape, array.tobytes()), value)
 
-    def zeros(self, shape: Dims, dtype: DType) -> Value:
+    def zeros(self, shape: Dims, dtype: DType) -> OnnxValue:
         return self("Expand", self.constant(0, dtype), self.vector(shape))
 
-    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+    def cast(self, x: OnnxValue, dtype: DTypeLike) -> OnnxValue:
         if x.dtype == dtype:
             return x
         if x.array is not None and x.array.nbytes <= _SMALL_BYTES:
@@ -111,22 +111,22 @@ class Builder:
                 return self.constant(x.array.astype(dtype), dtype)
         return self("Cast", x, dtype=dtype, to=np.dtype(dtype))
 
-    def vector(self, dims: Sequence[Dim]) -> Value:
+    def vector(self, dims: Sequence[Dim]) -> OnnxValue:
         """Dims as int64, worked out from the shapes of the graph's inputs."""
         if not any(isinstance(dim, Polynomial) for dim in dims):
             return self.constant(np.array(dims, INT64))
         parts = [self._dim(dim) for dim in dims]
         return self("Concat", *parts, axis=0) if parts[1:] else parts[0]
 
-    def scalar(self, dim: Dim) -> Value:
+    def scalar(self, dim: Dim) -> OnnxValue:
         if isinstance(dim, Polynomial):
             return self("Squeeze", self._dim(dim), self.constant([0]))
         return self.constant(dim)
 
-    def numbers_below(self, count: Dim) -> Value:
+    def numbers_below(self, count: Dim) -> OnnxValue:
         return self("Range", self.scalar(0), self.scalar(count), self.scalar(1))
 
-    def _dim(self, dim: Dim) -> Value:
+    def _dim(self, dim: Dim) -> OnnxValue:
         if not isinstance(dim, Polynomial):
             return self.constant([dim])
         terms = []
@@ -136,7 +136,7 @@ class Builder:
             terms.append(functools.reduce(functools.partial(self, "Mul"), factors))
         return functools.reduce(functools.partial(self, "Add"), terms)
 
-    def _atom(self, atom: Atom) -> Value:
+    def _atom(self, atom: Atom) -> OnnxValue:
         match atom:
             case FloorDiv(dividend, divisor):
                 x, y = self._dim(dividend), self._dim(divisor)

@@ -9,7 +9,7 @@ from netrt.devices.windows import Window
 from netrt.ir import primitives as p
 from netrt.ir.graph import Node
 from netrt.onnx.writing.arithmetic import widened
-from netrt.onnx.writing.values import Builder, Value
+from netrt.onnx.writing.values import Builder, OnnxValue
 
 
 def has_kernel(node: Node, op: p.Sliding) -> bool:
@@ -27,7 +27,7 @@ def has_kernel(node: Node, op: p.Sliding) -> bool:
     return isinstance(op, p.Convolve)
 
 
-def slide(b: Builder, node: Node, op: p.Sliding, operands: Sequence[Value]) -> Value:
+def slide(b: Builder, node: Node, op: p.Sliding, operands: Sequence[OnnxValue]) -> OnnxValue:
     """For a `SumPool` it gives the means."""
     kernel, stride, dilation, before, after = zip(*op.windows, strict=True)
     attributes: dict[str, Any] = {"kernel_shape": kernel, "strides": stride, "pads": before + after}

@@ -9,7 +9,14 @@ from typing import Any
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.context import Context
-from netrt.operators.control.scopes import Construct, Frames, Run, Scope, as_scope, run_construct
+from netrt.operators.control.scopes import (
+    Construct,
+    Frames,
+    Invocation,
+    Scope,
+    as_scope,
+    run_construct,
+)
 from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, operator
 from netrt.proto import NetDef, OperatorDef
@@ -41,7 +48,7 @@ class Block(Construct):
             names[outer[index]] = inner
         return names
 
-    def run(self, run: Run, unneeded: Sequence[str]) -> None:
+    def run(self, run: Invocation, unneeded: Sequence[str]) -> None:
         op, blobs, names = run.op, run.blobs, self.inner_names(run.op)
         frames = as_scope(blobs[op.input[-1]]).stack(run.xp, run.context)
         bound = {inner: blobs[name] for name, inner in names.items() if name in blobs}

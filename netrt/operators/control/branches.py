@@ -15,7 +15,14 @@ from netrt.operators.control.merging import (
     forked,
     holds,
 )
-from netrt.operators.control.scopes import Blobs, Construct, Run, Scope, run_construct, value_of
+from netrt.operators.control.scopes import (
+    Blobs,
+    Construct,
+    Invocation,
+    Scope,
+    run_construct,
+    value_of,
+)
 from netrt.operators.pytree import flatten, unflatten
 from netrt.operators.registry import MANY, operator
 from netrt.proto import NetDef
@@ -26,11 +33,11 @@ class Branches(Construct):
     then_net: NetDef
     else_net: NetDef | None = None
 
-    def run(self, run: Run, unneeded: Sequence[str]) -> None:
+    def run(self, run: Invocation, unneeded: Sequence[str]) -> None:
         if not (isinstance(run.xp, Tracer) and self._trace(run, run.xp, unneeded)):
             self._take(run, holds(run.xp, run.blobs[run.op.input[0]]), run.blobs)
 
-    def repeat(self, run: Run, use: Callable[[Blobs], list[Any]]) -> list[Any]:
+    def repeat(self, run: Invocation, use: Callable[[Blobs], list[Any]]) -> list[Any]:
         if not isinstance(run.xp, Tracer):
             return super().repeat(run, use)
         return control.cond(
@@ -40,12 +47,12 @@ class Branches(Construct):
             lambda: use(self._take(run, False, forked(run.blobs))),
         )
 
-    def _take(self, run: Run, answer: bool, blobs: Blobs) -> Blobs:
+    def _take(self, run: Invocation, answer: bool, blobs: Blobs) -> Blobs:
         if (net := self.then_net if answer else self.else_net) is not None:
             run.context.run(net, blobs, run.key)
         return blobs
 
-    def _trace(self, run: Run, tracer: Tracer, scopes: Sequence[str]) -> bool:
+    def _trace(self, run: Invocation, tracer: Tracer, scopes: Sequence[str]) -> bool:
         """As a cond. False, with nothing done, if the branches leave blobs of other shapes."""
         xp, names = run.xp, [name for name in self.usage(run.op).written if name not in scopes]
 

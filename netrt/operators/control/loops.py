@@ -14,7 +14,14 @@ from netrt.ir.tracing.traced import Untraceable
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.context import Context
 from netrt.operators.control.merging import alike, as_predicate, forked, holds
-from netrt.operators.control.scopes import Blobs, Construct, Run, Scope, run_construct, value_of
+from netrt.operators.control.scopes import (
+    Blobs,
+    Construct,
+    Invocation,
+    Scope,
+    run_construct,
+    value_of,
+)
 from netrt.operators.pytree import flatten, unflatten
 from netrt.operators.registry import MANY, operator
 from netrt.proto import NetDef, OperatorDef
@@ -25,14 +32,14 @@ class WhileNets(Construct):
     loop_net: NetDef
     cond_net: NetDef | None = None
 
-    def run(self, run: Run, unneeded: Sequence[str]) -> None:
+    def run(self, run: Invocation, unneeded: Sequence[str]) -> None:
         if isinstance(run.xp, Tracer):
             self._trace(run, run.xp, unneeded)
         else:
             self._interpret(run, unneeded)
         run.blobs.update(dict.fromkeys(unneeded, Scope(known=False)))
 
-    def repeat(self, run: Run, use: Callable[[Blobs], list[Any]]) -> list[Any]:
+    def repeat(self, run: Invocation, use: Callable[[Blobs], list[Any]]) -> list[Any]:
         if isinstance(run.xp, Tracer):
             raise Untraceable("the gradient of a While keeps the blobs of all its iterations")
         return super().repeat(run, use)
@@ -40,7 +47,7 @@ class WhileNets(Construct):
     def may_forget(self, op: OperatorDef, scopes: Sequence[str]) -> bool:
         return super().may_forget(op, scopes) and self.usage(op).inspected.isdisjoint(scopes)
 
-    def _interpret(self, run: Run, unneeded: Sequence[str]) -> None:
+    def _interpret(self, run: Invocation, unneeded: Sequence[str]) -> None:
         emptied = dict.fromkeys(unneeded, Scope())
         for iteration in itertools.count():
             try:
@@ -52,7 +59,7 @@ class WhileNets(Construct):
                 raise
             run.blobs.update(emptied)
 
-    def _trace(self, run: Run, tracer: Tracer, scopes: Sequence[str]) -> None:
+    def _trace(self, run: Invocation, tracer: Tracer, scopes: Sequence[str]) -> None:
         xp, blobs = run.xp, run.blobs
         names = [name for name in self.usage(run.op).written if name not in scopes]
         predicate = as_predicate(xp, self._test(run, blobs, 0))
@@ -84,12 +91,12 @@ class WhileNets(Construct):
         ends = control.while_loop(xp, turn, predicate, flatten([*initial.values()]))
         blobs.update(named(ends.carried))
 
-    def _test(self, run: Run, blobs: Blobs, iteration: Any) -> Any:
+    def _test(self, run: Invocation, blobs: Blobs, iteration: Any) -> Any:
         if self.cond_net is not None:
             run.context.run(self.cond_net, blobs, run.key and run.key.within(2 * iteration))
         return blobs[run.op.input[0]]
 
-    def _body(self, run: Run, blobs: Blobs, iteration: Any) -> None:
+    def _body(self, run: Invocation, blobs: Blobs, iteration: Any) -> None:
         run.context.run(self.loop_net, blobs, run.key and run.key.within(2 * iteration + 1))
 
 

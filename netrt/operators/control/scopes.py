@@ -28,7 +28,7 @@ Blobs: TypeAlias = MutableMapping[str, Any]
 Frame: TypeAlias = dict[str, Any]  # the blobs that one run of a Do left, by their inner names
 
 
-class Run(NamedTuple):
+class Invocation(NamedTuple):
     """What a `Construct` works on."""
 
     xp: Arrays
@@ -42,10 +42,10 @@ class Construct(ABC):
     """The arguments of a Do, an If or a While."""
 
     @abstractmethod
-    def run(self, run: Run, unneeded: Sequence[str]) -> None:
+    def run(self, run: Invocation, unneeded: Sequence[str]) -> None:
         """It need not keep the frames of the scopes `unneeded`."""
 
-    def repeat(self, run: Run, use: Callable[[Blobs], list[Any]]) -> list[Any]:
+    def repeat(self, run: Invocation, use: Callable[[Blobs], list[Any]]) -> list[Any]:
         """What `use` makes of the blobs after a run that keeps all frames."""
         self.run(run, ())
         return use(run.blobs)
@@ -133,7 +133,7 @@ class Scope(PyTree):
                 "or a scope that was used before"
             )
         construct, op, name, blobs, key = self.origin
-        run = Run(xp, context, op, dict(blobs), key)
+        run = Invocation(xp, context, op, dict(blobs), key)
         return construct.repeat(run, lambda after: after[name].visit(xp, context, use))
 
     def stack(self, xp: Arrays, context: Context) -> Frames | None:
@@ -174,7 +174,7 @@ def run_construct(xp: Arrays, construct: Construct, context: Context, blobs: Blo
         if isinstance(xp, Tracer):
             raise Untraceable(f"it needs the earlier blobs of the scope {scopes[0]!r}")
         scopes = []
-    construct.run(Run(xp, context, op, blobs, key), scopes)
+    construct.run(Invocation(xp, context, op, blobs, key), scopes)
     for name in scopes:
         blobs[name] = replace(blobs[name], origin=Origin(construct, op, name, read, key))
     outputs = [value_of(blobs, name) for name in op.output]

@@ -13,7 +13,7 @@ from netrt.devices import Array, Arrays
 from netrt.devices.device import device_from_option, device_of, moved
 from netrt.errors import Error, did_you_mean
 from netrt.formats.blob_files import BlobFile, read_blobs, write_blobs
-from netrt.formats.blob_protos import Foreign, Layout
+from netrt.formats.blob_protos import Encoding, Foreign
 from netrt.formats.identify import reading
 from netrt.formats.minidb import check_db_type, read_records
 from netrt.formats.wire import decode
@@ -142,7 +142,7 @@ def checkpoint(
     name = re.sub(r"%(\d{0,2})l{0,2}[diu]", lambda match: f"{iteration:{match[1]}d}", db)
     path = database.path(name, context)
     if iteration % every == 0:
-        _write(path, context.op.input, (counter, *values), lambda name: Layout(), context)
+        _write(path, context.op.input, (counter, *values), lambda name: Encoding(), context)
     return ()
 
 
@@ -229,7 +229,7 @@ def _write(
     path: str,
     names: Sequence[str],
     values: Sequence[Any],
-    layouts: Callable[[str], Layout],
+    layouts: Callable[[str], Encoding],
     context: Context,
 ) -> None:
     _expect_distinct("the names to save under", names)
@@ -243,11 +243,11 @@ def _write(
     write_blobs(path, blobs, layouts, random)
 
 
-def _layouts(options: bytes, chunk_size: int) -> Callable[[str], Layout]:
-    usual = Layout() if chunk_size < 0 else Layout(chunk_size)
+def _layouts(options: bytes, chunk_size: int) -> Callable[[str], Encoding]:
+    usual = Encoding() if chunk_size < 0 else Encoding(chunk_size)
     rules = decode(SerializationOptions, options).options
 
-    def layout(name: str) -> Layout:
+    def layout(name: str) -> Encoding:
         try:
             rule = next(r for r in rules if re.fullmatch(r.blob_name_regex or "(?s).*", name))
         except StopIteration:
@@ -256,7 +256,7 @@ def _layouts(options: bytes, chunk_size: int) -> Callable[[str], Layout]:
             raise Error(f"expected a regular expression, got {error.pattern!r}") from None
         # Here 0 stands for the usual size, and -1 for one chunk.
         size = max(rule.chunk_size, 0) if rule.chunk_size else usual.chunk_size
-        return Layout(size, rule.float_format == BlobSerializationOptions.FLOAT_BFLOAT16)
+        return Encoding(size, rule.float_format == BlobSerializationOptions.FLOAT_BFLOAT16)
 
     return layout
 

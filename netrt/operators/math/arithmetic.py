@@ -7,7 +7,7 @@ from dataclasses import replace
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.operators.backward import Backward
-from netrt.operators.broadcasting import Broadcast, sum_to
+from netrt.operators.broadcasting import Broadcasting, sum_to
 from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, of_one_type
 from netrt.operators.registry import MANY, gradient, operator
@@ -33,7 +33,7 @@ _BINARY: dict[str, tuple[str, _Binary]] = {
 
 
 def _register_binary(name: str, doc: str, formula: _Binary) -> None:
-    def binary(xp: Arrays, a: Array, b: Array, *, rule: Broadcast, context: Context) -> Array:
+    def binary(xp: Arrays, a: Array, b: Array, *, rule: Broadcasting, context: Context) -> Array:
         expect_kind("numbers", a, b)
         y = formula(xp, *rule.operands(xp, *of_one_type(a, b)))
         # Caffe2 refuses this too. The gradient takes an overwritten input's shape from the result.
@@ -57,7 +57,7 @@ def _(g: Backward) -> None:
 
 @operator("AddGradient", outputs=2)
 def add_gradient(
-    xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcast
+    xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcasting
 ) -> tuple[Array, Array]:
     """The gradients of Add's A and B."""
     return rule.gradients(xp, dy, dy, a.shape, b.shape)
@@ -65,7 +65,7 @@ def add_gradient(
 
 @operator("SubGradient", outputs=2)
 def subtract_gradient(
-    xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcast
+    xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcasting
 ) -> tuple[Array, Array]:
     """The gradients of Sub's A and B."""
     da, db = rule.gradients(xp, dy, dy, a.shape, b.shape)
@@ -86,7 +86,7 @@ def _(g: Backward) -> None:
 
 @operator("MulGradient", outputs=2)
 def multiply_gradient(
-    xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcast
+    xp: Arrays, dy: Array, a: Array, b: Array, *, rule: Broadcasting
 ) -> tuple[Array, Array]:
     """The gradients of Mul's A and B."""
     left, right = rule.operands(xp, a, b)
@@ -100,7 +100,7 @@ def _(g: Backward) -> None:
 
 
 @operator("DivGradient", inputs=(3, 4), outputs=2)
-def divide_gradient(xp: Arrays, *inputs: Array, rule: Broadcast) -> tuple[Array, Array]:
+def divide_gradient(xp: Arrays, *inputs: Array, rule: Broadcasting) -> tuple[Array, Array]:
     """The gradients of Div's A and B, from (dY, A, B, Y), or from (B, Y, dY) in older nets."""
     if len(inputs) == 4:
         dy, a, b, y = inputs
@@ -116,7 +116,12 @@ def divide_gradient(xp: Arrays, *inputs: Array, rule: Broadcast) -> tuple[Array,
 
 @operator("Pow")
 def power(
-    xp: Arrays, x: Array, y: Array | None = None, *, exponent: float | None = None, rule: Broadcast
+    xp: Arrays,
+    x: Array,
+    y: Array | None = None,
+    *,
+    exponent: float | None = None,
+    rule: Broadcasting,
 ) -> Array:
     """X to the power of `exponent`, or of Y, which has X's shape unless `broadcast` is set."""
     expect_kind("floats", x)
@@ -154,7 +159,7 @@ def _(g: Backward) -> None:
 
 
 @operator("SumReduceLike")
-def sum_reduce_like(xp: Arrays, a: Array, b: Array, *, rule: Broadcast) -> Array:
+def sum_reduce_like(xp: Arrays, a: Array, b: Array, *, rule: Broadcasting) -> Array:
     """A, summed over the axes along which `broadcast=1` would repeat B."""
     expect_kind("numbers", a)
     return sum_to(xp, a, replace(rule, broadcast=True).aligned(a.shape, b.shape)).reshape(b.shape)

@@ -6,7 +6,7 @@ import numpy as np
 
 from netrt.devices import Array, Arrays
 from netrt.operators.backward import Backward
-from netrt.operators.broadcasting import Broadcast
+from netrt.operators.broadcasting import Broadcasting
 from netrt.operators.dtypes import expect_kind, of_one_type
 from netrt.operators.registry import gradient, no_gradient, operator
 from netrt.operators.shapes import expect_shape
@@ -31,7 +31,7 @@ _BINARY: dict[str, tuple[str, str | None, _Formula]] = {
 
 
 def _register_binary(name: str, doc: str, kind: str | None, formula: _Formula) -> None:
-    def binary(xp: Arrays, a: Array, b: Array, *, rule: Broadcast) -> Array:
+    def binary(xp: Arrays, a: Array, b: Array, *, rule: Broadcasting) -> Array:
         if kind:
             expect_kind(kind, a, b)
         return formula(*rule.operands(xp, *of_one_type(a, b)))

@@ -9,7 +9,7 @@ from netrt.operators.backward import Backward, refuse_gradients_of_statistics
 from netrt.operators.dtypes import converted, expect_kind, widened
 from netrt.operators.math.reductions import mean_over
 from netrt.operators.nn.images import (
-    Layout,
+    ImageOrder,
     channels_first,
     channels_last,
     per_channel,
@@ -53,7 +53,7 @@ def _affine(x: Array, gain: Array, shift: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class BatchNorm(Layout):
+class BatchNorm(ImageOrder):
     """With `num_batches` above 1, the sums over that many such batches come as two more inputs."""
 
     is_test: bool = False
@@ -156,7 +156,7 @@ def batch_norm_gradient(
 
 
 @operator("ChannelStats", outputs=2)
-def channel_statistics(xp: Arrays, x: Array, *, layout: Layout) -> tuple[Array, Array]:
+def channel_statistics(xp: Arrays, x: Array, *, layout: ImageOrder) -> tuple[Array, Array]:
     """Each channel's sum and sum of squares, never in float16: a share of SpatialBN's sums."""
     x = layout.to_channels_first(widened(x))
     return sum_per_channel(xp, x), sum_per_channel(xp, x * x)
@@ -164,7 +164,7 @@ def channel_statistics(xp: Arrays, x: Array, *, layout: Layout) -> tuple[Array, 
 
 @operator("ChannelBackpropStats", outputs=2, mixed_floats=True)
 def channel_gradient_statistics(
-    xp: Arrays, x: Array, mean: Array, inverse: Array, dy: Array, *, layout: Layout
+    xp: Arrays, x: Array, mean: Array, inverse: Array, dy: Array, *, layout: ImageOrder
 ) -> tuple[Array, Array]:
     """One batch's share of SpatialBNGradient's last inputs."""
     x = layout.to_channels_first(widened(x))
@@ -187,7 +187,7 @@ def _standardized(xp: Arrays, x: Array, epsilon: float) -> tuple[Array, Array, A
 
 @operator("InstanceNorm", outputs=(1, 3), ignores=("is_test",))
 def instance_norm(
-    xp: Arrays, x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5, layout: Layout
+    xp: Arrays, x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5, layout: ImageOrder
 ) -> tuple[Array, ...]:
     """SpatialBN with each image's own statistics, and those: [N, C] means and 1 / deviations."""
     wide = layout.to_channels_first(widened(x))
@@ -213,7 +213,7 @@ def instance_norm_gradient(
     dy: Array,
     *statistics: Array,
     epsilon: float = 1e-5,
-    layout: Layout,
+    layout: ImageOrder,
 ) -> tuple[Array, ...]:
     """The gradients of InstanceNorm's X, scale and bias. The statistics are computed anew."""
     wide = layout.to_channels_first(widened(x))
@@ -228,7 +228,7 @@ def instance_norm_gradient(
 
 
 @dataclass(frozen=True)
-class ResponseNorm(Layout):
+class ResponseNorm(ImageOrder):
     size: int = 0
     alpha: float = 0.0
     beta: float = 0.0
@@ -281,7 +281,7 @@ def response_norm_gradient(
     return norm.from_channels_first(converted(dx, x))
 
 
-def _slopes(slope: Array, x: Array, layout: Layout) -> Array:
+def _slopes(slope: Array, x: Array, layout: ImageOrder) -> Array:
     """The slopes with as many axes as x."""
     expect_kind("floats", x, slope)
     if slope.size == 1:
@@ -292,7 +292,7 @@ def _slopes(slope: Array, x: Array, layout: Layout) -> Array:
 
 
 @operator("PRelu", ignores=("alpha",))
-def parametric_relu(xp: Arrays, x: Array, slope: Array, *, layout: Layout) -> Array:
+def parametric_relu(xp: Arrays, x: Array, slope: Array, *, layout: ImageOrder) -> Array:
     """X, or slope * X where X is negative; with one slope, or one for each channel."""
     return xp.where(x > 0, x, _slopes(slope, x, layout) * x)
 
@@ -304,7 +304,7 @@ def _(g: Backward) -> None:
 
 @operator("PReluGradient", outputs=2, ignores=("alpha",))
 def parametric_relu_gradient(
-    xp: Arrays, y: Array, dy: Array, x: Array, slope: Array, *, layout: Layout
+    xp: Arrays, y: Array, dy: Array, x: Array, slope: Array, *, layout: ImageOrder
 ) -> tuple[Array, Array]:
     """The gradients of PRelu's X and slope."""
     expect_shape("a gradient", dy, x.shape)

@@ -43,7 +43,7 @@ def sum_per_channel(xp: Arrays, x: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ImageOrder:
     """Images are [N, C, *dims] or, with `order="NHWC"`, [N, *dims, C]."""
 
     order: Literal["NCHW", "NHWC"] = "NCHW"
@@ -62,7 +62,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Geometry(Layout):
+class Geometry(ImageOrder):
     """Each measure is given once for all axes, as a list, or by height and width.
 
     `pads` lists what goes before each axis, then what goes after. `legacy_pad` is 1 for no padding,

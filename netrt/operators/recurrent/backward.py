@@ -20,14 +20,14 @@ from netrt.operators.recurrent.forward import (
     zero_rows,
 )
 from netrt.operators.recurrent.links import Links, StepBlobs, check_link
-from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Loop, Row, picked
+from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Recurrence, Row, picked
 from netrt.operators.recurrent.tape import Tape
 from netrt.operators.registry import MANY, gradient, operator
 
 
 @gradient("RecurrentNetwork")
 def _(g: Backward) -> None:
-    loop: Loop = read_arguments(g.op)["loop"]
+    loop: Recurrence = read_arguments(g.op)["loop"]
     if not loop.backward_step_net.op and not loop.backward_links:
         raise Error(
             f"the loop over {g.x[0]!r} has no backward step net: it was built with forward_only, "
@@ -55,7 +55,7 @@ def _(g: Backward) -> None:
     mixed_floats=True,
 )
 def recurrent_network_gradient(
-    xp: Arrays, *inputs: Any, loop: Loop, context: Context
+    xp: Arrays, *inputs: Any, loop: Recurrence, context: Context
 ) -> tuple[Array, ...]:
     """Run `backward_step_net` from the last step to the first.
 
@@ -168,7 +168,7 @@ class _StateGradient:
 def _run_backward(
     xp: Arrays,
     context: Context,
-    loop: Loop,
+    loop: Recurrence,
     tape: Tape,
     states: dict[str, _StateGradient],
     sequences: dict[str, Array],
@@ -227,7 +227,7 @@ def _run_backward(
     return list(totals), dict(zip(emitted_rows, stacks, strict=True))
 
 
-def _graded_sequences(loop: Loop, inputs: Sequence[str]) -> dict[str, int]:
+def _graded_sequences(loop: Recurrence, inputs: Sequence[str]) -> dict[str, int]:
     """The backward links' buffers that belong to no state, each with the index of its input."""
     states = {f"{state}_grad" for state in (*loop.recurrent_states, *loop.stacked)}
     names = [f"{name}_grad" for name in inputs]
@@ -239,7 +239,7 @@ def _graded_sequences(loop: Loop, inputs: Sequence[str]) -> dict[str, int]:
     }
 
 
-def _parameter_gradients(loop: Loop, tape: Tape) -> list[tuple[str, Array]]:
+def _parameter_gradients(loop: Recurrence, tape: Tape) -> list[tuple[str, Array]]:
     """For each parameter, its gradient's name in the backward step net, and its value."""
     params = picked("param", loop.param, tape.inputs)
     names = loop.param_grads or [f"{param}_grad" for param in params]

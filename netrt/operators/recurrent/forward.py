@@ -10,7 +10,7 @@ from netrt.errors import Error, did_you_mean
 from netrt.operators.context import Context
 from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.recurrent.links import Links, StepBlobs, check_link
-from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Link, Loop, Row, picked
+from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Link, Recurrence, Row, picked
 from netrt.operators.recurrent.tape import Recording, Tape
 from netrt.operators.registry import MANY, operator
 
@@ -21,7 +21,7 @@ _Key = TypeVar("_Key")
     "RecurrentNetwork", outputs=(1, MANY), ignores=EXECUTOR_ARGUMENTS, loops=True, mixed_floats=True
 )
 def recurrent_network(
-    xp: Arrays, sequence: Array, *others: Array, loop: Loop, context: Context
+    xp: Arrays, sequence: Array, *others: Array, loop: Recurrence, context: Context
 ) -> tuple[Any, ...]:
     """Run `step_net` once for each row of the time-major sequence.
 

@@ -43,7 +43,7 @@ class Alias(NamedTuple):
 
 
 @dataclass
-class Loop:
+class Recurrence:
     step_net: NetDef
     backward_step_net: NetDef = field(default_factory=NetDef)
     timestep: str = "timestep"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from netrt.devices import Array
 from netrt.operators.pytree import PyTree, emptied, flatten, layout_of, unflatten
 from netrt.operators.random import RandomKey
-from netrt.operators.recurrent.loop import Loop
+from netrt.operators.recurrent.loop import Recurrence
 
 
 class Recording(NamedTuple):
@@ -29,7 +29,7 @@ class Tape(PyTree):
 
     @classmethod
     def of(
-        cls, loop: Loop, inputs: tuple[str, ...], blobs: dict[str, Any], key: RandomKey | None
+        cls, loop: Recurrence, inputs: tuple[str, ...], blobs: dict[str, Any], key: RandomKey | None
     ) -> "Tape":
         arrays = flatten([*blobs.values(), *(key or ())])
         return cls(_Source(loop, inputs, _shells(blobs), key is not None), arrays)
@@ -39,7 +39,7 @@ class Tape(PyTree):
         return f"the record of {steps} steps of the net {self.loop.step_net.name!r}"
 
     @property
-    def loop(self) -> Loop:
+    def loop(self) -> Recurrence:
         return self._source.loop
 
     @property
@@ -88,7 +88,7 @@ class Tape(PyTree):
 class _Source(NamedTuple):
     """A tape without its arrays. Compiled code makes a tape in every run, so that must be quick."""
 
-    loop: Loop
+    loop: Recurrence
     inputs: tuple[str, ...]
     shells: dict[str, Any]
     random: bool

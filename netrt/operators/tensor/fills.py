@@ -23,7 +23,7 @@ from netrt.proto import Argument
 
 
 @dataclass(frozen=True)
-class Target:
+class Filled:
     """The array to fill has `shape`, or the first input's shape and then `extra_shape`.
 
     With `input_as_shape` that input holds the extents instead.
@@ -89,7 +89,7 @@ def constant_fill(
     *,
     value: Any = 0.0,
     dtype: int | None = None,
-    target: Target,
+    target: Filled,
     context: Context,
 ) -> Array:
     """An array full of `value`, or of the second input's element.
@@ -112,7 +112,7 @@ def diagonal_fill(
     *,
     value: Any = 0.0,
     dtype: int | None = None,
-    target: Target,
+    target: Filled,
 ) -> Array:
     """Zeros, with `value` where all indices are equal. In a tall matrix the diagonal recurs."""
     shape = target.extents(xp, like)
@@ -153,7 +153,7 @@ def _given(xp: Arrays, elements: NDArray[Any], shape: Shape) -> Array:
 
 @operator("GivenTensorFill", any_device=(0,))
 def given_tensor_fill(
-    xp: Arrays, like: Array | None = None, *, values: Argument, dtype: int = 1, target: Target
+    xp: Arrays, like: Array | None = None, *, values: Argument, dtype: int = 1, target: Filled
 ) -> Array:
     """An array of `values`, in the type `dtype`: float32 by default."""
     return _given(xp, _elements(values, dtype_of(dtype)), target.extents(xp, like))
@@ -170,7 +170,7 @@ _GIVEN_TYPES: dict[str, DTypeLike] = {
 
 
 def _register_given(name: str, dtype: np.dtype[Any]) -> None:
-    def fill(xp: Arrays, like: Array | None = None, *, values: Argument, target: Target) -> Array:
+    def fill(xp: Arrays, like: Array | None = None, *, values: Argument, target: Filled) -> Array:
         return _given(xp, _elements(values, dtype), target.extents(xp, like))
 
     fill.__doc__ = f"An array of `values`, as {'strings' if dtype.hasobject else dtype}."
@@ -184,14 +184,14 @@ for _name, _dtype in _GIVEN_TYPES.items():
 
 @operator("GivenTensorByteStringToUInt8Fill", ignores=("dtype",), any_device=(0,))
 def given_bytes_fill(
-    xp: Arrays, like: Array | None = None, *, values: tuple[bytes, ...], target: Target
+    xp: Arrays, like: Array | None = None, *, values: tuple[bytes, ...], target: Filled
 ) -> Array:
     """The bytes of the string in `values`, as uint8."""
     return _given(xp, np.frombuffer(b"".join(values), np.uint8), target.extents(xp, like))
 
 
 def _range(
-    xp: Arrays, inputs: Sequence[Array], low: float, high: float, target: Target, dtype: DTypeLike
+    xp: Arrays, inputs: Sequence[Array], low: float, high: float, target: Filled, dtype: DTypeLike
 ) -> tuple[Shape, Operand, Operand]:
     """The shape and limits of a uniform fill. Inputs with max < min ask for no rows."""
     shape = target.extents(xp, inputs[0] if inputs else None)
@@ -212,7 +212,7 @@ def uniform_fill(
     *inputs: Array,
     min_: float = 0.0,
     max_: float = 1.0,
-    target: Target,
+    target: Filled,
     context: Context,
 ) -> Array:
     """Floats drawn evenly from `min` to `max`, which may be the second and third input."""
@@ -223,7 +223,7 @@ def uniform_fill(
 
 @operator("UniformIntFill", inputs=(0, 3), random=True, any_device=(0,))
 def uniform_int_fill(
-    xp: Arrays, *inputs: Array, min_: int = 0, max_: int = 1, target: Target, context: Context
+    xp: Arrays, *inputs: Array, min_: int = 0, max_: int = 1, target: Filled, context: Context
 ) -> Array:
     """int32 drawn evenly from `min` to `max` inclusive, which may be the second and third input."""
     _elements([min_, max_], np.dtype(np.int32))
@@ -244,7 +244,7 @@ def gaussian_fill(
     *,
     mean: float = 0.0,
     std: float = 1.0,
-    target: Target,
+    target: Filled,
     context: Context,
 ) -> Array:
     """Floats drawn from a normal distribution."""
@@ -262,7 +262,7 @@ def _fan(xp: Arrays, shape: Shape, without: int, dtype: DTypeLike) -> Array:
 
 @operator("XavierFill", random=True, any_device=(0,))
 def xavier_fill(
-    xp: Arrays, like: Array | None = None, *, target: Target, context: Context
+    xp: Arrays, like: Array | None = None, *, target: Filled, context: Context
 ) -> Array:
     """Uniform floats with variance 1 / fan-in, the size of all axes but the first."""
     shape, dtype = target.extents(xp, like), _float_type(like)
@@ -270,7 +270,7 @@ def xavier_fill(
 
 
 @operator("MSRAFill", random=True, any_device=(0,))
-def msra_fill(xp: Arrays, like: Array | None = None, *, target: Target, context: Context) -> Array:
+def msra_fill(xp: Arrays, like: Array | None = None, *, target: Filled, context: Context) -> Array:
     """Normal floats with variance 2 / fan-out, the size of all axes but the second."""
     shape, dtype = target.extents(xp, like), _float_type(like)
     return _normal(xp, context, shape, dtype) * xp.sqrt(2 / _fan(xp, shape, 1, dtype))

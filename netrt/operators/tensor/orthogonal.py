@@ -9,12 +9,12 @@ from netrt.devices.device import device_of
 from netrt.errors import Error
 from netrt.operators.context import Context
 from netrt.operators.registry import no_gradient, operator
-from netrt.operators.tensor.fills import Target, gaussian_fill
+from netrt.operators.tensor.fills import Filled, gaussian_fill
 
 
 @operator("OrthogonalFill", traceable=False, random=True, any_device=(0,))
 def orthogonal_fill(
-    xp: Arrays, like: Array | None = None, *, gain: float = 1.0, target: Target, context: Context
+    xp: Arrays, like: Array | None = None, *, gain: float = 1.0, target: Filled, context: Context
 ) -> Array:
     """`gain` times a random matrix with orthonormal rows, or columns if those are fewer.
 

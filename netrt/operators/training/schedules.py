@@ -22,7 +22,7 @@ _STAGE = "sub_policy_"
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RateSchedule:
     """The arguments of all policies. Each reads a few."""
 
     base_lr: float
@@ -72,7 +72,7 @@ class Schedule:
         return value
 
 
-_Policy = Callable[[Arrays, Array, Schedule], Array]
+_Policy = Callable[[Arrays, Array, RateSchedule], Array]
 
 
 def _until(xp: Arrays, i: Array, end: float, before: float, after: Array | float) -> Array:
@@ -83,16 +83,16 @@ def _ramp(xp: Arrays, i: Array, start: float, length: int) -> Array:
     return xp.where(i < length, start + (1 - start) * i / max(length, 1), 1)
 
 
-def _inverse(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _inverse(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     return xp.power(1 + s.gamma * i, -s.power)
 
 
-def _hill(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _hill(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     descent = xp.maximum(_inverse(xp, i - s.num_iter, s), s.end_multiplier)
     return xp.where(i < s.num_iter, _ramp(xp, i, s.start_multiplier, s.num_iter), descent)
 
 
-def _slope(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _slope(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     if not s.positive("num_iter_1") < s.num_iter_2:
         raise Error(f"expected num_iter_1 < num_iter_2, got {s.num_iter_1} and {s.num_iter_2}")
     progress = (i - s.num_iter_1) / (s.num_iter_2 - s.num_iter_1)
@@ -100,14 +100,14 @@ def _slope(xp: Arrays, i: Array, s: Schedule) -> Array:
     return _until(xp, i, s.num_iter_1, s.multiplier_1, xp.maximum(line, s.multiplier_2))
 
 
-def _alternating(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _alternating(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     period = s.positive("active_period") + s.positive("inactive_period")
     phase = i - xp.floor(i / period) * period
     active = phase < s.active_period if s.active_first else phase >= s.inactive_period
     return active.astype(i.dtype)
 
 
-def _cyclical(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _cyclical(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     halves = i / s.positive("stepsize")
     cycle = xp.floor(halves / 2)
     height = (1 - xp.abs(halves - 2 * cycle - 1)) * xp.power(s.decay, cycle)
@@ -116,12 +116,12 @@ def _cyclical(xp: Arrays, i: Array, s: Schedule) -> Array:
     )
 
 
-def _constant_then_linear(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _constant_then_linear(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     start, wait = s.start_warmup_multiplier, s.constant_warmup_num_iter
     return _until(xp, i, wait, start, _ramp(xp, i - wait, start, s.linear_warmup_num_iter))
 
 
-def _cosine(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _cosine(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     """Half a wave down, again and again: each `t_mult` times as long, `lr_shrink` times as high."""
     periods, growth = i / s.positive("period"), s.positive("t_mult")
     if growth == 1:
@@ -136,18 +136,18 @@ def _cosine(xp: Arrays, i: Array, s: Schedule) -> Array:
     return xp.power(s.lr_shrink, cycle) * (s.min_lr + height * wave)
 
 
-def _after_warmup(xp: Arrays, i: Array, s: Schedule, policy: _Policy, **renamed: Any) -> Array:
+def _after_warmup(xp: Arrays, i: Array, s: RateSchedule, policy: _Policy, **renamed: Any) -> Array:
     start = s.constant_warmup_num_iter + s.linear_warmup_num_iter
     later = policy(xp, xp.maximum(i - start, 0), replace(s, **renamed))
     return xp.where(i < start, _constant_then_linear(xp, i, s), later)
 
 
-def _warm_cosine(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _warm_cosine(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     names = ("min_lr", "max_lr", "period", "t_mult", "lr_shrink")
     return _after_warmup(xp, i, s, _cosine, **{n: getattr(s, f"cosine_{n}") for n in names})
 
 
-def _warm_cyclical(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _warm_cyclical(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     top, half, decay = s.cyclical_max_lr, s.cyclical_step_size, s.cyclical_decay
     return _after_warmup(xp, i, s, _cyclical, max_lr=top, stepsize=half, decay=decay)
 
@@ -174,7 +174,7 @@ _POLICIES: dict[str, _Policy] = {
 }
 
 
-def _factor(xp: Arrays, i: Array, s: Schedule) -> Array:
+def _factor(xp: Arrays, i: Array, s: RateSchedule) -> Array:
     if s.policy not in _POLICIES:
         raise Error(
             f"expected one of the policies {', '.join(_POLICIES)}, got {s.policy!r}"
@@ -216,7 +216,7 @@ def learning_rate(
     counter: Array,
     *,
     sub_policy_num_iters: tuple[int, ...] = (),
-    schedule: Schedule,
+    schedule: RateSchedule,
     context: Context,
 ) -> Array:
     """`base_lr` times the policy's factor at this iteration, as a float32 scalar.

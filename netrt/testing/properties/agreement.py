@@ -5,7 +5,7 @@ import numpy as np
 from netrt.graph.rewrite import all_operators
 from netrt.operators.registry import find_operator
 from netrt.runtime.inference import Described
-from netrt.testing.properties.cases import Blobs, Stream
+from netrt.testing.properties.cases import Blobs, Continuation
 from netrt.testing.properties.engines import Engine
 from netrt.testing.properties.experiment import Experiment, Outcome
 from netrt.testing.properties.unrolling import unrolled
@@ -78,7 +78,7 @@ def _check_unrolled(experiment: Experiment) -> None:
         experiment.check_alike(f"{engine} against the unrolled net", actual, expected, dtype)
 
 
-def _check_chunks(experiment: Experiment, engine: Engine, stream: Stream) -> None:
+def _check_chunks(experiment: Experiment, engine: Engine, stream: Continuation) -> None:
     dtype = np.float32 if engine.compiles else np.float64
     inputs = experiment.inputs(dtype)
     steps = len(inputs[stream.sequences[0]])

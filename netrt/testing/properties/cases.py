@@ -23,7 +23,7 @@ Blobs: TypeAlias = dict[str, NDArray[Any]]
 _NO_RULES = (None, emit_nothing)
 
 
-class Stream(NamedTuple):
+class Continuation(NamedTuple):
     """How a net goes on from one piece of a sequence to the next."""
 
     sequences: list[str]  # the inputs that have a time axis
@@ -46,7 +46,7 @@ class Subject:
     through: list[str] | None = None
     result_type: DTypeLike | None = None
     statistics: Callable[..., Sequence[Any]] | None = None
-    stream: Stream | None = None
+    stream: Continuation | None = None
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class CellCase:
             lambda blobs: self.reference(blobs["x"], [blobs[name] for name in states], blobs),
             wrt=[] if getattr(self.cell, "forward_only", False) else None,
             statistics=self.statistics,
-            stream=Stream(["x", *sequences], lengths, options.get("resets"), lasts),
+            stream=Continuation(["x", *sequences], lengths, options.get("resets"), lasts),
         )
 
     def _with_parameters(self, model: ModelHelper, given: Blobs) -> Blobs:

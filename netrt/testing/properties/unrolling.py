@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from netrt.formats.arguments import make_argument
 from netrt.graph.rewrite import blobs_read, blobs_written, clone, rename_in_operator
 from netrt.operators.definition import read_arguments
-from netrt.operators.recurrent.loop import Loop
+from netrt.operators.recurrent.loop import Recurrence
 from netrt.proto import NetDef, OperatorDef
 from netrt.runtime.workspace import Workspace
 from netrt.testing.properties.cases import Blobs
@@ -38,7 +38,7 @@ class _Unroller:
         self._zeros: dict[str, str] = {}
 
     def add_loop(self, op: OperatorDef) -> None:
-        loop: Loop = read_arguments(op)["loop"]
+        loop: Recurrence = read_arguments(op)["loop"]
         shape = self._finished.fetch(op.input[0]).shape
         steps, batch = shape[0], shape[1] if len(shape) > 1 else 1
         self._rows, self._zeros = {}, {}
@@ -71,7 +71,7 @@ class _Unroller:
         self._rows[buffer] = self._split(blob, len(value))
         self._zeros[buffer] = self._constant(np.zeros((1, *value.shape[1:]), value.dtype))
 
-    def _add_step(self, loop: Loop, t: int) -> None:
+    def _add_step(self, loop: Recurrence, t: int) -> None:
         names = {loop.timestep: self._constant(np.array([t], np.int32))}
         for inner in loop.step_net.op:
             read, written = blobs_read(inner), sorted(blobs_written(inner))
@@ -91,7 +91,9 @@ class _Unroller:
         for name in loop.stacked:
             self._rows[name].append(names[name])
 
-    def _write_through_links(self, loop: Loop, t: int, name: str, names: dict[str, str]) -> None:
+    def _write_through_links(
+        self, loop: Recurrence, t: int, name: str, names: dict[str, str]
+    ) -> None:
         for link in (link for link in loop.links if link.internal == name):
             like = self._joined([self._zeros[link.buffer]] * link.window)
             [block], start = self._emit("ResizeLike", [names[name], like]), t + link.offset
