@@ -26,7 +26,8 @@ class Loaded(NamedTuple):
 class Subgraph:
     def __init__(self, loaded: Loaded, net: NetDef, outputs: Sequence[str]) -> None:
         self.loaded, self.outputs = loaded, tuple(outputs)
-        self.net = net if effects_of(net) else rewrite.prune(net, (), self.outputs)
+        self.net = rewrite.clone(net) if effects_of(net) else rewrite.prune(net, (), self.outputs)
+        rewrite.drop_padding_fills(self.net)
         read = {*rewrite.free_blobs(self.net.op), *self.outputs}
         self.inputs = tuple(name for name in loaded.inputs if name in read)
         weights = {name: value for name, value in loaded.weights.items() if name in read}

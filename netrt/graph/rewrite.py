@@ -86,6 +86,8 @@ def all_names(ops: Iterable[OperatorDef]) -> set[str]:
 
 def drop_padding_fills(net: NetDef) -> None:
     """They serve only gradients, and would keep a net from streaming and from running in Caffe2."""
+    if any(op.is_gradient_op for op in net.op):
+        return
     for op in net.op:
         if op.type == "FillPadding":
             op.type = "Alias"

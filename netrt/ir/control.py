@@ -91,6 +91,6 @@ def custom_gradient(
 
     No gradient reaches what the results were really computed from.
     """
-    if isinstance(xp, Tracer):
+    if isinstance(xp, Tracer) and xp.differentiable:
         return xp.custom_gradient(operands, results, pullback)
     return list(results)

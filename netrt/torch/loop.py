@@ -52,7 +52,10 @@ def build_loop(
 ) -> LoopProgram:
     """For any sizes at which the step takes the same path as at these."""
     builder = _Builder(step, layout, sizes, for_training)
-    return LoopProgram(trace(builder.build, builder.varying, smallest=1).program, builder.noises)
+    return LoopProgram(
+        trace(builder.build, builder.varying, smallest=1, differentiable=True).program,
+        builder.noises,
+    )
 
 
 class _Builder:

@@ -78,7 +78,7 @@ def test_gradients_in_the_tails_and_at_ties(jit):
         lambda x: linalg.vector_norm(x[:, 4:5].expand(-1, 3), 3, 1),
         lambda x: x.index_add(1, ORDER, x[:, :5], alpha=2),
         lambda x: put(x, accumulate=True),
-        lambda x: x.scatter(1, ORDER[2:].expand(len(x), -1), x[:, :4]),
+        lambda x: x.scatter(1, ORDER[2:].expand(len(x), -1), x[:, :3]),
         lambda x: x.scatter_reduce(
             1, ORDER.expand(len(x), -1), x[:, :5], "amax", include_self=False
         ),

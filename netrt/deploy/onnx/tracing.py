@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from netrt.deploy.model import Model, TensorType
 from netrt.devices.device import HOST
 from netrt.errors import Error, did_you_mean
+from netrt.graph import rewrite
 from netrt.ir import build
 from netrt.ir.dims import Dim, Dims, substitute
 from netrt.ir.graph import walk
@@ -54,7 +55,8 @@ class TraceableModel:
         self._opaque = dict.fromkeys(stored.keys() - self.weights.keys(), object())
         self.names = [*types, *self.weights]
         self.counted: dict[str, None] = {}  # the inputs whose count some trace has used
-        self._calls = prepare(model.net)
+        rewrite.drop_padding_fills(net := rewrite.clone(model.net))
+        self._calls = prepare(net)
         for call in (part for each in self._calls for part in each.walk()):
             if not call.record.traceable:
                 raise Error(f"the operator {call} cannot be traced")

@@ -67,6 +67,7 @@ def analyze(
 ) -> Analysis:
     """A dim of 0 or 1 is never symbolic, so a chunk that short is tried as a longer one."""
     net = rewrite.clone(net)
+    rewrite.drop_padding_fills(net)
     rewrite.place(net, DeviceOption())
     calls = prepare(net)
     traced = _trace(calls, weights, examples, outputs)

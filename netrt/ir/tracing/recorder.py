@@ -56,9 +56,11 @@ class _Path:
 
 
 class Recorder:
-    def __init__(self, guards: Guards, taken: Collection[str] = ()) -> None:
-        """No region gets one of the `taken` names."""
-        self.guards = guards
+    def __init__(
+        self, guards: Guards, taken: Collection[str] = (), differentiable: bool = False
+    ) -> None:
+        """No region gets one of the `taken` names. Only if `differentiable` do pullbacks count."""
+        self.guards, self.differentiable = guards, differentiable
         self.widest_window = 0  # in elements, of those recorded so far
         self.step_counts: list[Dim] = []  # of the scans
         self._frames = [_Frame(None)]

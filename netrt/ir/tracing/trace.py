@@ -48,13 +48,16 @@ class Trace:
 
 
 def trace(
-    function: Traceable, varying: Collection[Axis] = (), smallest: int = SMALLEST_SYMBOL
+    function: Traceable,
+    varying: Collection[Axis] = (),
+    smallest: int = SMALLEST_SYMBOL,
+    differentiable: bool = False,
 ) -> Trace:
     """The loops' steps and the `varying` axes stay symbolic, unless the code needs their values.
 
     The program takes no symbol below `smallest`.
     """
-    probe = _Attempt(function, None, {})
+    probe = _Attempt(function, None, {}, differentiable)
     facts = probe.guards
     wanted = [name for steps in probe.tracer.step_counts for name in _sources(steps, facts)]
     wanted += [name for axis, name in probe.symbols.items() if axis in varying]
@@ -63,7 +66,7 @@ def trace(
         solved = _solve(facts, wanted)
         shapes = {axis: solved[name] for axis, name in probe.symbols.items() if name in solved}
         free = {name: facts.examples[name] for name in solved if solved[name] == dims.symbol(name)}
-        attempt = _Attempt(function, shapes, free)
+        attempt = _Attempt(function, shapes, free, differentiable)
         if not (needed := _fixed_symbols(attempt.guards)):
             return attempt.result(smallest)
         # The steps are wanted first, so they are the last to be given up.
@@ -76,7 +79,7 @@ def trace_program(
     examples: Mapping[str, int] | None = None,
 ) -> Program:
     """`function(xp, *inputs)`, for declared shapes. `examples` has a size for each symbol."""
-    xp = Tracer(Guards(examples or {}))
+    xp = Tracer(Guards(examples or {}), differentiable=True)
     arrays = [xp.wrap(build.input_(index, *x)) for index, x in enumerate(inputs.values())]
     outputs = function(xp, *arrays)
     if fixed := _fixed_symbols(xp.guards):
@@ -110,10 +113,14 @@ class _Attempt:
     """One run of the function. Without `shapes`, each axis gets a symbol of its own."""
 
     def __init__(
-        self, function: Traceable, shapes: Mapping[Axis, Dim] | None, free: dict[str, int]
+        self,
+        function: Traceable,
+        shapes: Mapping[Axis, Dim] | None,
+        free: dict[str, int],
+        differentiable: bool,
     ) -> None:
         self.guards = Guards(free, probing=shapes is None)
-        self.tracer = Tracer(self.guards)
+        self.tracer = Tracer(self.guards, differentiable=differentiable)
         self.symbols: dict[Axis, str] = {}
         self._shapes = shapes
         self._inputs: dict[Hashable, Traced] = {}

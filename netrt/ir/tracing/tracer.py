@@ -40,7 +40,7 @@ class Tracer(LoopRecorder):
     @classmethod
     def beside(cls, graph: Graph) -> Self:
         """For making nodes that join a graph, whatever values its symbols have."""
-        return cls(NoGuards(), {region.name for region in regions_in(graph)})
+        return cls(NoGuards(), {region.name for region in regions_in(graph)}, differentiable=True)
 
     def constant(self, values: ArrayLike, dtype: DTypeLike) -> Any:
         array = np.array(values, self.supported(dtype))
