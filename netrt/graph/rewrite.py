@@ -88,11 +88,15 @@ def drop_padding_fills(net: NetDef) -> None:
     """They serve only gradients, and would keep a net from streaming and from running in Caffe2."""
     if any(op.is_gradient_op for op in net.op):
         return
-    for op in net.op:
-        if op.type == "FillPadding":
-            op.type = "Alias"
-            del op.input[1:], op.arg[:]
+    for index, op in reversed(list(enumerate(net.op))):
         edit_held_nets(op, drop_padding_fills)
+        if op.type in ("CleanPadding", "FillPadding"):
+            source, result, later = op.input[0], op.output[0], net.op[index + 1 :]
+            op.type = "Alias"
+            del op.input[1:]
+            if not any({source, result} & blobs_written(each) for each in later):
+                for each in later:
+                    rename_in_operator(each, {result: source})
 
 
 def prune(net: NetDef, inputs: Collection[str], outputs: Collection[str]) -> NetDef:

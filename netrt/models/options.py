@@ -80,8 +80,7 @@ class Traversal:
         if options.mask is not None:
             self._mask, _ = valid_steps(net, like, None, options.mask, prefix)
         limited = self._mask is not None or lengths is not None
-        self._limits = [blob for blob in (lengths, self._mask) if blob is not None]
-        self._has_lengths = lengths is not None
+        self._lengths, self._is_limited = lengths, limited
         zeroes = options.masked_output == "zero" and limited
         if zeroes or options.go_backwards or options.resets is not None:
             self._valid, self._ends = valid_steps(net, like, lengths, self._mask, prefix)
@@ -102,11 +101,12 @@ class Traversal:
     def arrange(self, sequence: BlobReference, forward_only: bool) -> BlobReference:
         """The sequence in the order in which the steps run, with harmless values at masked ones."""
         sequence = self._zeroed(self._mask, sequence)
-        if self._limits and not forward_only:
-            inputs = [sequence, *self._limits]
-            sequence = self._add(
-                "FillPadding", inputs, "filled", sequence_lengths=self._has_lengths
-            )
+        if self._mask is not None and not forward_only:
+            sequence = self._add("FillPadding", [sequence, self._mask], "filled")
+        # The step masks by the lengths itself, or may not at all, so it still gets any finite value.
+        if self._lengths is not None and not forward_only:
+            name = self._net.NextBlob(sequence + "_cleaned")
+            sequence = self._net.CleanPadding([sequence, self._lengths], name)
         return self._in_order(sequence)
 
     def start(self, initial: _Blobs, init_net: Net | None) -> _Blobs:
@@ -156,7 +156,7 @@ class Traversal:
         """Tell the loop that makes a result what only netrt can use."""
         options = self._options
         # Going backwards, rows of different lengths have their last steps at different places.
-        if not (options.go_backwards and self._limits):
+        if not (options.go_backwards and self._is_limited):
             arguments["gradient_steps"] = options.truncate_gradient
         for op in self._net.Proto().op:
             if op.type == "RecurrentNetwork" and str(result) in op.output:

@@ -21,7 +21,7 @@ def test_the_library_loads_no_click_and_help_no_compiler():
         "-c",
         "import atexit, sys, netrt\n"
         "assert 'click' not in sys.modules\n"
-        "heavy = {'llvmlite', 'netrt.ir.tracing.tracer', 'onnx', 'safetensors'}\n"
+        "heavy = {'llvmlite', 'netrt.compiler', 'onnx', 'safetensors'}\n"
         "atexit.register(lambda: print(heavy.intersection(sys.modules)))\n"
         "from netrt.cli.main import main\n"
         "main(['--help'])",

@@ -67,8 +67,8 @@ def test_a_file_with_tensors_only(path):
 
 
 def test_a_newer_version_is_refused(path):
-    safetensors.numpy.save_file({}, path, {"netrt": json.dumps({"version": 2})})
-    with pytest.raises(Error, match=r"format version 2.*needs a newer netrt"):
+    safetensors.numpy.save_file({}, path, {"netrt": json.dumps({"version": 3})})
+    with pytest.raises(Error, match=r"format version 3.*needs a newer netrt"):
         Predictor.load(path)
 
 

@@ -52,7 +52,7 @@ def test_an_export_leaves_the_filling_behind(tmp_path):
     output, _ = rnn_cell.LSTMCell(5, 6, name="cell").apply_over_sequence(model, "x", "lengths")
     workspace.run(model.param_init_net)
     netrt.export(model, tmp_path, ["x", "lengths"], [output], workspace=workspace)
-    assert b"FillPadding" not in (tmp_path / "predict_net.pb").read_bytes()
+    assert b"Padding" not in (tmp_path / "predict_net.pb").read_bytes()
 
 
 def test_a_truncated_gradient_takes_only_its_own_steps():

@@ -173,7 +173,11 @@ def _known_role(timeline: Timeline, each: TracedCall, output: str, streamed: boo
         loop = call.keywords["loop"]
         state, offset = loop.aliases[output]
         index = loop.initial_ids.get(state)
-        depth = 1 if index is None else depth_of(loop, each.read[call.inputs[index]])
+        depth = (
+            1
+            if index is None
+            else depth_of(loop, each.read[call.inputs[index]], each.read[call.inputs[0]])
+        )
         if not timeline.is_steps(shape[0]) and not -depth <= offset < 0:
             return Mixed(f"{output!r} has neither all steps nor the last state")
         if timeline.is_steps(shape[0]) and _rewrites_the_past(loop, state, depth):

@@ -37,8 +37,9 @@ def sequences_of(call: Call) -> list[str]:
     return list(dict.fromkeys([call.inputs[0], *linked]))
 
 
-def depth_of(loop: Recurrence, initial: Node) -> int:
-    depth = initial.shape[0] if len(initial.shape) > 2 and not loop.single_rows else 1
+def depth_of(loop: Recurrence, initial: Node, sequence: Node) -> int:
+    is_matrix = loop.single_rows and initial.shape[:1] == sequence.shape[1:2]
+    depth = initial.shape[0] if len(initial.shape) > 2 and not is_matrix else 1
     assert isinstance(depth, int), "a loop counts the rows that it carries"
     return depth
 
@@ -84,7 +85,10 @@ class Threaded:
         for buffer, index in call.keywords["loop"].initial_ids.items():
             initial = call.inputs[index]
             state = self._state(
-                call, buffer, initial, depth_of(call.keywords["loop"], read[initial])
+                call,
+                buffer,
+                initial,
+                depth_of(call.keywords["loop"], read[initial], read[call.inputs[0]]),
             )
             op.input[index] = op.input[0]  # so that only the first chunk needs the initial value
             ids.append(len(op.input))

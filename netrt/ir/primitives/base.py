@@ -11,6 +11,7 @@ from typing import (
     Self,
     TypeAlias,
     TypeVar,
+    cast,
     dataclass_transform,
 )
 
@@ -86,12 +87,13 @@ class Primitive:
 
     def apply(self, xp: Arrays, *operands: Any) -> Any:
         """Compute the result or, if `xp` is a tracer, record it."""
-        if not isinstance(xp, EagerArrays):
-            return xp.record(self, *operands)  # type: ignore[attr-defined]
+        if hasattr(xp, "record"):
+            return xp.record(self, *operands)
+        eager = cast(EagerArrays, xp)
         shape, dtype = self.result_type(*operands)
         if not self.is_view:
             check_allocation(ints(shape), dtype)
-        return xp.library.asarray(self.evaluate(xp, *operands))
+        return eager.library.asarray(self.evaluate(eager, *operands))
 
     def __call__(self, xp: Arrays, *operands: Any) -> Array:
         result: Array = self.apply(xp, *operands)

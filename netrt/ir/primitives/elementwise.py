@@ -149,7 +149,7 @@ def _is_symbolic(x: Any) -> bool:
 def _array(xp: Arrays, x: Any, dtype: DType) -> Array:
     if isinstance(x, np.generic) or not hasattr(x, "dtype"):
         return xp.full((), x, dtype)
-    if isinstance(x, np.ndarray):
+    if isinstance(x, np.ndarray) and getattr(xp, "library", None) is not np:
         return xp.constant(x, dtype)
     array: Array = x if x.dtype == dtype else x.astype(dtype)
     return array

@@ -7,6 +7,7 @@ import numpy as np
 
 from netrt.devices.arrays import Array, Arrays, Step
 from netrt.errors import Error, did_you_mean
+from netrt.ir.primitives import is_one
 from netrt.operators.context import Context
 from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.recurrent.links import Links, StepBlobs, check_link
@@ -153,11 +154,12 @@ def as_rows(xp: Arrays, initial: Array, batch: int, is_single: bool) -> Array:
         return xp.broadcast_to(initial, (1, batch, *initial.shape))
     if initial.ndim == 2:
         return initial[None]
-    if is_single and initial.ndim and initial.shape[:2] != (1, batch):
-        if initial.shape[:2] == (1, 1):
-            return xp.broadcast_to(initial, (1, batch, *initial.shape[2:]))
-        return initial[None]
-    return initial
+    if not is_single or not initial.ndim:
+        return initial
+    first, second = map(is_one, initial.shape[:2])
+    if first and second:
+        return xp.broadcast_to(initial, (1, batch, *initial.shape[2:]))
+    return initial[None] if (is_one(batch) if first else initial.shape[0] == batch) else initial
 
 
 def linked_sequences(tape: Tape) -> dict[str, Array]:

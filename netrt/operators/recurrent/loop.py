@@ -63,8 +63,8 @@ class Recurrence:
     param: tuple[int, ...] = ()
     param_grads: tuple[str, ...] = ()
     outputs_with_grads: tuple[int, ...] = (0,)
-    # Caffe2 lacks these two. No state looks further back than one step, so `[N, A, B]` is a matrix
-    # for each row; and no gradient passes through any but so many last steps.
+    # Caffe2 lacks these two. An initial state `[N, A, B]` is a matrix for each row, even if A is
+    # N too; and no gradient passes through any but so many last steps.
     single_rows: bool = False
     gradient_steps: int | None = None
     # The backward step net holds the operators that recompute them, so nothing reads this.

@@ -88,27 +88,39 @@ def valid_steps(
     return valid, xp.maximum(xp.max(xp.where(valid, t + 1, 0), 0), 0)
 
 
-@operator("FillPadding", inputs=(2, 3), mixed_floats=True)
-def fill_padding(
-    xp: Arrays, sequence: Array, *limits: Array, sequence_lengths: bool = False
-) -> Array:
-    """The sequence with each row's first valid step at its masked ones, as ValidSteps has them.
+# A masked step's gradient is zero, but a NaN or an infinity in the step would survive that. These
+# two keep them out. An extracted predictor has no use for them, and drops them.
 
-    A masked step's gradient is zero, but a NaN or an infinity in the step would survive that. An
-    extracted predictor has no use for this operator, and drops it.
-    """
-    valid, _ = valid_steps(xp, sequence, *limits, sequence_lengths=sequence_lengths)
+
+@operator("FillPadding", mixed_floats=True)
+def fill_padding(xp: Arrays, sequence: Array, mask: Array) -> Array:
+    """The sequence with each row's first unmasked step at its masked ones, as a constant."""
+    chosen = _over_rows(mask, sequence)
+    expect_shape("a mask", mask, _steps_and_rows(sequence))
     if 0 in sequence.shape:
         return sequence
-    first = FirstSteps.of(xp, valid, backwards=False).inputs(sequence)
-    return xp.where(_over_rows(valid, sequence), sequence, first)
+    first = FirstSteps.of(xp, is_set(mask), backwards=False).inputs(sequence)
+    return xp.where(chosen, sequence, first)
 
 
 @gradient("FillPadding")
 def _(g: Backward) -> None:
-    valid = g.scratch("valid")
-    g.emit_like("ValidSteps", [g.dy(), *g.x[1:]], [valid, g.scratch("ends")])
-    g.emit("SelectRows", [valid, g.dy()], [g.dx(0)])
+    g.emit("SelectRows", [g.x[1], g.dy()], [g.dx(0)])
+
+
+@operator("CleanPadding")
+def clean_padding(xp: Arrays, sequence: Array, lengths: Array) -> Array:
+    """The sequence with zeros for what is not finite beyond the lengths, which it does not check."""
+    if sequence.dtype.kind != "f" or sequence.shape[1:2] != (lengths.size,):
+        return sequence
+    within = xp.arange(sequence.shape[0], np.int32)[:, None] < lengths.reshape((lengths.size,))
+    is_kept = _over_rows(within, sequence) | (xp.abs(sequence) < np.inf)
+    return xp.where(is_kept, sequence, xp.full((), 0, sequence.dtype))
+
+
+@gradient("CleanPadding")
+def _(g: Backward) -> None:
+    g.emit("Alias", [g.dy()], [g.dx(0)])
 
 
 class FirstSteps(NamedTuple):

@@ -125,7 +125,6 @@ def test_branches_of_different_shapes_are_refused():
     ("op", "message"),
     [
         (define("Unique", ["x"], ["y"]), "the operator Unique -> 'y' cannot be traced"),
-        (define("While", ["x"], ["y"], loop_net=NetDef()), "the operator While -> 'y' cannot"),
         (define("GaussianFill", ["x"], ["y"]), "GaussianFill -> 'y' draws random numbers"),
         (define("Relu", ["x"], ["x"]), "overwrites its input 'x'"),
         (define("Relu", ["x"], [""]), "got an empty one"),

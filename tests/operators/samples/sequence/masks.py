@@ -28,8 +28,8 @@ def valid(sequence, *limits, sequence_lengths=False):
     return on, int32(*(len(np.trim_zeros(row, "b")) if row.any() else 0 for row in on.T))
 
 
-def filled(x, lengths):
-    return np.where(np.arange(len(x))[:, None, None] < lengths[:, None], x, x[0])
+def filled(x, mask):
+    return np.where(mask[..., None], x, x[0])
 
 
 def last(sequence, ends=None, *, count):
@@ -76,7 +76,10 @@ def samples():
     ]:
         reference = partial(valid, **arguments)
         yield sample("ValidSteps", inputs, reference, outputs=2, wrt=(), **arguments)
-    yield sample("FillPadding", [x, np.maximum(lengths, 1)], filled, wrt=(), sequence_lengths=True)
+    first = np.arange(5)[:, None] < np.maximum(lengths, 1)
+    yield sample("FillPadding", [x, first], filled, wrt=())
+    yield sample("FillPadding", [x, np.ones_like(first)], filled)
+    yield sample("CleanPadding", [x, lengths], lambda x, _: x)
     for inputs in ([x], [x, lengths]):
         yield sample("LastSteps", inputs, partial(last, count=2), wrt=(), count=2)
     yield sample("SegmentEnds", [pattern(5, rows, seed=1), mask], segment_ends)
