@@ -103,7 +103,7 @@ class Traversal:
         sequence = self._zeroed(self._mask, sequence)
         if self._mask is not None and not forward_only:
             sequence = self._add("FillPadding", [sequence, self._mask], "filled")
-        # The step masks by the lengths itself, or may not at all, so it still gets any finite value.
+        # A step need not mask by the lengths, so it still gets any finite value.
         if self._lengths is not None and not forward_only:
             name = self._net.NextBlob(sequence + "_cleaned")
             sequence = self._net.CleanPadding([sequence, self._lengths], name)

@@ -80,7 +80,7 @@ def test_gradients_in_the_tails_and_at_ties(jit):
         lambda x: put(x, accumulate=True),
         lambda x: x.scatter(1, ORDER[2:].expand(len(x), -1), x[:, :3]),
         lambda x: x.scatter_reduce(
-            1, ORDER.expand(len(x), -1), x[:, :5], "amax", include_self=False
+            1, ORDER.expand(len(x), -1), x[:, 5:], "amax", include_self=False
         ),
         lambda x: x.view(-1, 2, 5)[torch.arange(len(x)), :, -1],
     ]

@@ -110,7 +110,7 @@ def _(g: Backward) -> None:
 
 @operator("CleanPadding")
 def clean_padding(xp: Arrays, sequence: Array, lengths: Array) -> Array:
-    """The sequence with zeros for what is not finite beyond the lengths, which it does not check."""
+    """The sequence with zeros for what is not finite beyond the lengths."""
     if sequence.dtype.kind != "f" or sequence.shape[1:2] != (lengths.size,):
         return sequence
     within = xp.arange(sequence.shape[0], np.int32)[:, None] < lengths.reshape((lengths.size,))

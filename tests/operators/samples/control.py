@@ -5,10 +5,10 @@ import numpy as np
 from netrt import core
 from netrt.graph.control import add_if_op, add_while_op
 from netrt.ir.dims import symbol
-from netrt.ir.primitives import FLOAT64, ArrayType
+from netrt.ir.primitives import INT64, ArrayType
 from netrt.ir.tracing.trace import trace_program
 from netrt.operators.control.programs import net_of
-from tests.operators.sample import NetSample, extent, normal, normals
+from tests.operators.sample import NetSample, extent, normals
 
 
 def net_sample(title, net, inputs, reference, wrt=(0, 1)):
@@ -64,8 +64,8 @@ def samples():
     net = core.Net("filled")
     net.HasScope(do(net)[1], "y")
     yield net_sample("HasScope", net, blobs, lambda x, w: np.True_, wrt=())
-    types = dict.fromkeys(["x", "w"], ArrayType((symbol("n"), 3), FLOAT64))
-    program = trace_program(lambda xp, x, w: {"y": xp.tanh(x * w)}, types, {"n": 2})
-    inputs = {name: normal(extent(2), 3, seed=name) for name in types}
+    types = dict.fromkeys(["x", "w"], ArrayType((symbol("n"), 3), INT64))
+    program = trace_program(lambda xp, x, w: {"y": x * w}, types, {"n": 2})
+    inputs = {name: np.arange(3 * extent(2)).reshape(-1, 3) for name in types}
     net = core.Net(net_of(program, "program"))
-    yield NetSample(net, inputs, lambda x, w: np.tanh(x * w), (), title="Program")
+    yield NetSample(net, inputs, lambda x, w: x * w, (), title="Program")
