@@ -72,7 +72,7 @@ class BlobStore(dict[str, Any]):
     def note_written(self, names: Iterable[str]) -> None:
         """These blobs may be views of others, whose memory is then no longer private."""
         if self._private:
-            for array in flatten([self[name] for name in names]):
+            for array in flatten([self[name] for name in names if name in self]):
                 self._private.discard(id(getattr(array, "base", None)))
 
 

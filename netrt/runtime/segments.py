@@ -90,7 +90,7 @@ class Compilable:
                 Interpreted(self.calls).run(BlobStore(blobs), key)  # to name an operator if it can
                 raise Error(f"the compiled code of {self.calls[-1]}: {error}") from None
             return [Interpreted(self.calls, f"compiled, {error}", self._kept)]
-        blobs.note_written(name for name in self.outputs if name in blobs)
+        blobs.note_written(self.outputs)
         return ()
 
     def progress(self) -> float | None:

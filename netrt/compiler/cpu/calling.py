@@ -11,6 +11,7 @@ from netrt.compiler.cpu.code import STOPPED
 from netrt.compiler.cpu.pool import pool_address
 
 _POINTER = ctypes.c_void_p
+_START: Any = ctypes.c_char * 0
 _Proceed = ctypes.CFUNCTYPE(ctypes.c_int)
 # ctypes releases the GIL for the call.
 Entry = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, ctypes.c_int64, _POINTER, _POINTER, _POINTER)
@@ -26,15 +27,18 @@ class Caller:
         answers = _answers(self._raised)
         next(answers)
         self._callback = _Proceed(answers.__next__)
-        self._proceed = ctypes.cast(self._callback, _POINTER).value
-        self._blocks = ctypes.addressof(self._table)
+        self._proceed = ctypes.cast(self._callback, _POINTER)
+        self._blocks = _POINTER(ctypes.addressof(self._table))
 
     def point_at(self, blocks: Sequence[NDArray[Any]]) -> None:
         """They must be contiguous, and stay alive. Looking up an address is slow, so few are."""
-        known = self._known
+        known, table = self._known, self._table
         for index, block in enumerate(blocks):
             if known[index]() is not block:
-                self._table[index] = _address(block)
+                try:  # three times as quick as NumPy's way
+                    table[index] = ctypes.addressof(_START.from_buffer(block))
+                except TypeError:  # it is read-only
+                    table[index] = block.ctypes.data
                 known[index] = weakref.ref(block)
 
     def call(self, stale: int = 0, clocks: int | None = None) -> int:
@@ -58,9 +62,3 @@ def _answers(raised: list[BaseException]) -> Iterator[bool]:
             return
         except BaseException as error:
             raised.append(error)
-
-
-def _address(x: Any) -> int:
-    if x.size and x.flags.writeable:  # three times as quick
-        return ctypes.addressof(ctypes.c_char.from_buffer(x))
-    return int(x.ctypes.data)

@@ -11,7 +11,12 @@ from netrt.compiler.passes.loops import (
     sink_sums,
     split_matmuls,
 )
-from netrt.compiler.passes.matmuls import expand_thin_matmuls, merge_matmuls, release_weights
+from netrt.compiler.passes.matmuls import (
+    absorb_transposes,
+    expand_thin_matmuls,
+    merge_matmuls,
+    release_weights,
+)
 from netrt.compiler.passes.stacks import share_stacks
 from netrt.ir.decompose import decompose
 from netrt.ir.graph import Graph
@@ -26,6 +31,7 @@ PASSES: list[Pass] = [
     cut_loops,
     hoist_matmuls,
     sink_sums,
+    absorb_transposes,
     split_matmuls,
     sink_matmuls,
     expand_thin_matmuls,

@@ -90,17 +90,32 @@ def sink_reductions(graph: Graph) -> Graph:
     stacks = {node.inputs for node in walk(graph) if isinstance(node.op, p.Stack)}
 
     def rule(original: Node, node: Node) -> Node | None:
-        summed = node.inputs[1].op if isinstance(node.op, p.Total) else None
-        if not isinstance(summed, p.Reduce) or summed.reduction is not p.Reduction.SUM:
+        if _is_sum(node) and isinstance(without_reshapes(node.inputs[0]).op, p.Total):
+            total, axes = node.inputs[0], node.op.attributes["axes"]
+            run, terms = without_reshapes(total).inputs
+            terms = build.reshape(terms, total.shape)
+            is_stacked = without_reshapes(original.inputs[0]).inputs in stacks
+        elif isinstance(node.op, p.Total) and _is_sum(node.inputs[1]):
+            run, terms = node.inputs[0], node.inputs[1].inputs[0]
+            axes = node.inputs[1].op.attributes["axes"]
+            is_stacked = (
+                original.inputs[0],
+                without_reshapes(original.inputs[1].inputs[0]),
+            ) in stacks
+        else:
             return None
-        run, terms = node.inputs[0], node.inputs[1].inputs[0]
-        if (original.inputs[0], without_reshapes(original.inputs[1].inputs[0])) not in stacks:
-            return build.reduce(summed.reduction, build.total(run, terms), summed.axes)
-        axes = [0, *(axis + 1 for axis in summed.axes)]
-        everything = build.reduce(summed.reduction, build.stack(run, terms), axes)
-        return build.reshape(everything, node.shape)
+        if not is_stacked:
+            return build.reduce(p.Reduction.SUM, build.total(run, terms), axes)
+        axes = [0, *(axis + 1 for axis in axes)]
+        return build.reshape(
+            build.reduce(p.Reduction.SUM, build.stack(run, terms), axes), node.shape
+        )
 
     return simplify(replace(graph, rule))
+
+
+def _is_sum(node: Node) -> bool:
+    return isinstance(node.op, p.Reduce) and node.op.reduction is p.Reduction.SUM
 
 
 def split_matmuls(graph: Graph) -> Graph:

@@ -2,7 +2,7 @@
 
 from netrt.ir import build
 from netrt.ir import primitives as p
-from netrt.ir.graph import Graph, Node, replace, rewrite, walk
+from netrt.ir.graph import Graph, Node, replace, rewrite, users, walk
 from netrt.ir.regions import loop_around
 from netrt.ir.simplify import simplified, simplify
 
@@ -30,6 +30,29 @@ def expand_thin_matmuls(graph: Graph) -> Graph:
         return build.reshape(summed, node.shape)
 
     return rewrite(graph, rule)
+
+
+def absorb_transposes(graph: Graph) -> Graph:
+    """Compute `(a @ b).T` as `b.T @ a.T`, so that a weight's gradient needs no copy."""
+    readers = users(graph)
+    products: set[Node] = set()  # and sums of them, which nothing else reads
+
+    def transposed(x: Node) -> Node:
+        if x.op is p.add:
+            return Node(p.add, [*map(transposed, x.inputs)])
+        return Node(x.op, [build.transpose(y, (1, 0)) for y in reversed(x.inputs)])
+
+    def rule(original: Node, node: Node) -> Node | None:
+        if isinstance(node.op, p.Transpose) and original.inputs[0] in products:
+            return transposed(node.inputs[0])
+        is_sum = node.op is p.add and products.issuperset(original.inputs)
+        is_product = isinstance(node.op, p.Matmul) and not is_given(node.inputs[1])
+        is_alone = len(node.shape) == 2 and node.scope is None and len(readers[original]) == 1
+        if is_alone and (is_sum or is_product):
+            products.add(original)
+        return None
+
+    return simplify(replace(graph, rule))
 
 
 def merge_matmuls(graph: Graph) -> Graph:
