@@ -190,7 +190,7 @@ class Specialization:
         ):
             return None
         binding, places = executable.bind(symbols), [labels.index(x) for x in changing]
-        wanted = [self._plain.index(name) for name in outputs]
+        wanted = [executable.layout.outputs[self._plain.index(name)] for name in outputs]
         return executable.shortcut(binding, inputs, places, wanted)
 
     def _run_timed(

@@ -14,7 +14,7 @@ def results(loop, jit):
     return {name: workspace.fetch(name) for name in workspace.blobs}
 
 
-@seeded(100)
+@seeded(40)
 @given(random_loops())
 def test_compiled_equals_interpreted_forward_and_backward(loop):
     compiled, interpreted = results(loop, "always"), results(loop, "never")

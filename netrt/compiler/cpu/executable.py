@@ -1,5 +1,6 @@
 """A program that is loaded, and the little that Python does around each call of it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from netrt.picking import picker
 _Array = NDArray[Any]
 _Memory = tuple[list[_Array], Caller, list[_Array], object]  # inputs, outputs, and all the blocks
 _SMALL_CALL_BYTES = 1 << 17
+_REPEATS_BEFORE_SHORTCUT = 4
 
 
 class Executable:
@@ -27,7 +29,7 @@ class Executable:
     def __init__(self, code: MachineCode) -> None:
         self.kernels, self.layout = code.kernels, code.layout
         self._library = Library(code.object_file, [ENTRY], pool_functions())
-        self._pick_outputs = picker(code.layout.outputs)
+        self.pick_outputs = picker(code.layout.outputs)
         self._entry = Entry(self._library.address(ENTRY))
         self.packings = Packings(code.layout)
 
@@ -48,14 +50,6 @@ class Executable:
         blocks = len(layout.stale_bits) + len(layout.constants) + len(layout.output_bytes)
         return Caller(self._entry, FIXED_BLOCKS + blocks)
 
-    def outputs(
-        self, binding: Binding, inputs: Sequence[_Array], blocks: Sequence[_Array]
-    ) -> Sequence[_Array]:
-        arrays = [*inputs]
-        for shape, dtype, block, offset, strides in binding.views:
-            arrays.append(np.ndarray(shape, dtype, blocks[block], offset, strides))
-        return self._pick_outputs(arrays)
-
     def shortcut(
         self,
         binding: Binding,
@@ -63,9 +57,13 @@ class Executable:
         changing: Sequence[int],
         wanted: Sequence[int],
     ) -> "Shortcut | None":
-        """For small calls like the last, whose inputs differ only at the places `changing`."""
+        """For small calls like the last, whose inputs differ only at the places `changing`.
+
+        `wanted` has places among the inputs and then the layout's views.
+        """
         size = binding.scratch_bytes + sum(binding.output_bytes)
         size += sum(inputs[index].nbytes for index in changing)
+        size += sum(math.prod(shape) * dtype.itemsize for shape, dtype, *_ in binding.views)
         if size > _SMALL_CALL_BYTES or any(self.layout.stale_bits[i] for i in changing):
             return None
         if (packing := self.packings.share(inputs)) is None:
@@ -77,12 +75,19 @@ class Executable:
             given = [slots.get(index, x) for index, x in enumerate(inputs)]
             scratch, *results = map(aligned, (binding.scratch_bytes, *binding.output_bytes))
             blocks = (*given, binding.symbols, scratch, *packing.blocks, *results)
-            outputs = self.outputs(binding, given, blocks)
+            arrays = [*given, *_views(binding, blocks)]
             caller = self.caller()
             caller.point_at(blocks)
-            return list(slots.values()), caller, [outputs[index] for index in wanted], blocks
+            return list(slots.values()), caller, [arrays[index] for index in wanted], blocks
 
         return Shortcut(new_memory)
+
+
+def _views(binding: Binding, blocks: Sequence[_Array]) -> list[_Array]:
+    return [
+        np.ndarray(shape, dtype, blocks[block], offset, strides)
+        for shape, dtype, block, offset, strides in binding.views
+    ]
 
 
 class Instance:
@@ -92,6 +97,12 @@ class Instance:
         self._executable, self._caller = executable, executable.caller()
         self._scratch = aligned(0)
         self._packing: Packing | None = None
+        self._unpacked = [i for i, bits in enumerate(executable.layout.stale_bits) if not bits]
+        self._pick_unpacked = picker(self._unpacked)
+        # A call that repeats the last one's binding and weights may have a shortcut.
+        self._binding: Binding | None = None
+        self._repeats = 0
+        self._shortcut: Shortcut | None = None
 
     def run(
         self, binding: Binding, inputs: Sequence[_Array], clocks: _Array | None = None
@@ -104,7 +115,27 @@ class Instance:
         executable, packing, stale = self._executable, self._packing, 0
         if packing is None or packing.stale_bits(inputs):
             packing, stale = executable.packings.claim(inputs, packing)
-            self._packing = packing
+            self._packing, self._binding = packing, None
+        if binding is not self._binding:
+            self._binding, self._repeats, self._shortcut = binding, 0, None
+        if self._shortcut and clocks is None:
+            views = self._shortcut.run(self._pick_unpacked(inputs))
+        else:
+            views = self._call(binding, inputs, packing, stale, clocks)
+            self._repeats += 1
+            if self._repeats == _REPEATS_BEFORE_SHORTCUT:
+                wanted = range(len(inputs), len(inputs) + len(binding.views))
+                self._shortcut = executable.shortcut(binding, inputs, self._unpacked, wanted)
+        return None if views is None else executable.pick_outputs([*inputs, *views])
+
+    def _call(
+        self,
+        binding: Binding,
+        inputs: Sequence[_Array],
+        packing: Packing,
+        stale: int,
+        clocks: _Array | None,
+    ) -> list[_Array] | None:
         symbols, scratch_bytes, output_bytes, _, _, _ = binding
         if not scratch_bytes <= len(self._scratch) <= 4 * scratch_bytes + (1 << 20):
             self._scratch = aligned(0)  # first, so that the old and the new are never both held
@@ -119,8 +150,8 @@ class Instance:
         self._caller.point_at(blocks)
         failed = self._caller.call(stale, None if clocks is None else clocks.ctypes.data)
         if stale:  # not reached if the call is interrupted
-            self._packing = executable.packings.complete(packing, inputs)
-        return None if failed else executable.outputs(binding, inputs, blocks)
+            self._packing = self._executable.packings.complete(packing, inputs)
+        return None if failed else _views(binding, blocks)
 
 
 class Shortcut:
