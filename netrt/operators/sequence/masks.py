@@ -94,7 +94,10 @@ def valid_steps(
 
 @operator("FillPadding", mixed_floats=True)
 def fill_padding(xp: Arrays, sequence: Array, mask: Array) -> Array:
-    """The sequence with each row's first unmasked step at its masked ones, as a constant."""
+    """The sequence with each row's first unmasked step at its masked ones, as a constant.
+
+    It is for the input of a masked loop in training. A deployed net leaves it out.
+    """
     chosen = _over_rows(mask, sequence)
     expect_shape("a mask", mask, _steps_and_rows(sequence))
     if 0 in sequence.shape:
@@ -110,7 +113,10 @@ def _(g: Backward) -> None:
 
 @operator("CleanPadding")
 def clean_padding(xp: Arrays, sequence: Array, lengths: Array) -> Array:
-    """The sequence with zeros for what is not finite beyond the lengths."""
+    """The sequence with zeros for what is not finite beyond the lengths.
+
+    Like `FillPadding` it is for training, and a deployed net leaves it out.
+    """
     if sequence.dtype.kind != "f" or sequence.shape[1:2] != (lengths.size,):
         return sequence
     within = xp.arange(sequence.shape[0], np.int32)[:, None] < lengths.reshape((lengths.size,))

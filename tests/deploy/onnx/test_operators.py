@@ -24,7 +24,8 @@ def exportable_samples():
         draws = any(call.record.random and not call.keywords.get("is_test") for call in calls)
         first = next(iter(subject.inputs.values()), None)
         no_steps = calls[0].record.loops and len(first) == 0
-        if all(call.record.traceable for call in calls) and not draws and not no_steps:
+        left_out = calls[0].op.type in ("FillPadding", "CleanPadding")
+        if all(call.record.traceable for call in calls) and not (draws or no_steps or left_out):
             seen[subject.title] += 1
             if seen[subject.title] <= examples(1):
                 yield pytest.param(subject, id=str(sample))
