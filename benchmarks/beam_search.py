@@ -42,7 +42,8 @@ def milliseconds(model, jit, sources):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in dict(width=128, vocabulary=1000, beams=4, steps=30, sources=1).items():
+    sizes = {"width": 128, "vocabulary": 1000, "beams": 4, "steps": 30, "sources": 1}
+    for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     model = search(args)
