@@ -6,11 +6,14 @@ from collections.abc import Callable
 
 from netrt.compiler.cache import cached
 from netrt.compiler.passes import PASSES, Pass
+from netrt.compiler.passes.constants import fold_constants
 from netrt.compiler.passes.epilogues import fuse_epilogues
 from netrt.compiler.passes.slices import slice_first
+from netrt.compiler.primitives import Dense
 from netrt.compiler.schedule.fusion import schedule
 from netrt.compiler.schedule.kernels import Schedule
-from netrt.ir.graph import Graph, fingerprint
+from netrt.ir.decompose import decompose
+from netrt.ir.graph import Graph, Node, fingerprint
 from netrt.ir.printer import format_graph
 from netrt.ir.program import Program
 from netrt.ir.verifier import verify
@@ -26,11 +29,21 @@ def stored(program: Program, target: object, make: Callable[[], bytes]) -> bytes
     return cached(description, make)
 
 
-def to_kernels(graph: Graph, tile_matmuls: Pass) -> Schedule:
-    """`tile_matmuls` is the back end's: it turns each `Matmul` into what it has code for."""
+def to_kernels(
+    graph: Graph,
+    tile_matmuls: Pass,
+    is_native: Callable[[Node], bool] = lambda node: False,
+    dense: bool = False,
+) -> Schedule:
+    """`tile_matmuls` is the back end's: it turns each `Matmul` into what it has code for.
+
+    With `dense` each output is row-major, in memory of its own. Otherwise it may be any view.
+    """
     passes: dict[str, Pass] = {
+        "decompose": functools.partial(decompose, is_native=is_native),
         **{each.__name__: each for each in PASSES},
         "tile_matmuls": tile_matmuls,
+        "pack_constants": fold_constants,
         "fuse_epilogues": fuse_epilogues,
         "slice_first": slice_first,
     }
@@ -40,7 +53,7 @@ def to_kernels(graph: Graph, tile_matmuls: Pass) -> Schedule:
         if graph != before:
             verify(graph)
         log_stage(name, functools.partial(_change, before, graph))
-    return schedule(graph)
+    return schedule(tuple(Node(Dense(), [x]) for x in graph) if dense else graph)
 
 
 def log_stage(stage: str, result: Callable[[], str]) -> None:

@@ -91,7 +91,7 @@ def parts_of(whole: Node) -> Iterator[tuple[Node, Dim, Dim]]:
 
 
 def matmul(a: Node, b: Node) -> Node:
-    return Node(p.Matmul(a.dtype), [a, b])
+    return Node(p.Matmul(p.INT32 if a.dtype == np.int16 else a.dtype), [a, b])
 
 
 def take(table: Node, indices: Node) -> Node:
@@ -172,4 +172,6 @@ def view_with_leading_axis(view: Node, x: Node) -> Node:
             return transpose(x, (0, *(axis + 1 for axis in axes)))
         case p.Slice(starts, steps):
             return slice_(x, (0, *starts), (1, *steps), shape)
+        case p.Unfold(axis, kernel, stride, dilation):
+            return Node(p.Unfold(axis + 1, kernel, stride, dilation), [x])
     raise AssertionError(view.op)

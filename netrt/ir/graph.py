@@ -132,7 +132,11 @@ def fingerprint(graph: Graph) -> str:
             for region in node.op.regions
         ]
         inputs = [numbers[x] for x in node.inputs]
-        digest.update(repr((node.op.name, node.op.attributes, regions, inputs)).encode())
+        attributes = {
+            name: hashlib.sha256(x).digest() if isinstance(x, bytes) else x
+            for name, x in node.op.attributes.items()
+        }
+        digest.update(repr((node.op.name, attributes, regions, inputs)).encode())
     return digest.hexdigest()
 
 

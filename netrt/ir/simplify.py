@@ -117,6 +117,15 @@ def _slice(node: Node, op: p.Slice, x: Node) -> Node | None:
     return None
 
 
+def _unfold(node: Node, op: p.Unfold, x: Node) -> Node | None:
+    """One window, or windows of one element, are a slice."""
+    count, step = (node.shape[op.axis], op.stride) if op.kernel == 1 else (op.kernel, op.dilation)
+    if 1 not in node.shape[op.axis : op.axis + 2]:
+        return None
+    steps, shape = replaced([1] * len(x.shape), op.axis, step), replaced(x.shape, op.axis, count)
+    return build.reshape(build.slice_(x, [0] * len(x.shape), steps, shape), node.shape)
+
+
 def _concat(node: Node, op: p.Concat, *inputs: Node) -> Node | None:
     parts: list[Node] = []
     for part in (x for x in inputs if x.shape[op.axis] != 0):
@@ -220,6 +229,7 @@ _RULES: dict[type[p.Primitive], Callable[..., Node | None]] = {
     p.Broadcast: _broadcast,
     p.Transpose: _transpose,
     p.Slice: _slice,
+    p.Unfold: _unfold,
     p.Concat: _concat,
     p.Pad: _pad,
     p.Reduce: _reduce,

@@ -6,6 +6,7 @@ import pytest
 from netrt.compiler.passes import PASSES
 from netrt.devices.arrays import Step
 from netrt.ir import primitives as p
+from netrt.ir.decompose import decompose
 from netrt.ir.graph import walk
 from tests.compiler.harness import assert_compiles_right, normal, traced
 
@@ -24,7 +25,7 @@ def loop(step, results=lambda scan: [x for part in scan for x in part]):
 
 def optimized(function):
     assert_compiles_right(function, X, H, W)
-    graph = traced(function, X, H, W).program.graph
+    graph = decompose(traced(function, X, H, W).program.graph)
     for each in PASSES:
         graph = each(graph)
     return walk(graph)

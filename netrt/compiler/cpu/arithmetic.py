@@ -6,10 +6,18 @@ from collections.abc import Callable
 import numpy as np
 
 from netrt.compiler.cpu import vector_math
-from netrt.compiler.cpu.assembly import Value
+from netrt.compiler.cpu.assembly import Type, Value
+from netrt.compiler.cpu.target import Target
 from netrt.compiler.primitives import Copy
 from netrt.ir import primitives as p
 from netrt.ir.primitives import DType
+
+# By lanes: the feature and the intrinsic.
+_X86_PAIRS = {
+    4: ("sse2", "sse2.pmadd.wd"),
+    8: ("avx2", "avx2.pmadd.wd"),
+    16: ("avx512bw", "avx512.pmaddw.d.512"),
+}
 
 
 def compute(op: p.Primitive, dtype: DType, *operands: Value) -> Value:
@@ -43,6 +51,16 @@ def cast(x: Value, dtype: DType) -> Value:
     if old.kind == "b" or dtype.itemsize > old.itemsize:
         return x.convert("sext" if old.kind == "i" else "zext", dtype)
     return x.convert("trunc" if dtype.itemsize < old.itemsize else "bitcast", dtype)
+
+
+def sums_of_pairs(a: Value, b: Value, target: Target) -> Value:
+    """From vectors of int16, the int32 sum of each two neighbouring products."""
+    lanes = (a.type.lanes or 0) // 2
+    feature, name = _X86_PAIRS[lanes]
+    if target.has(feature):  # with VNNI, LLVM fuses it with the addition that follows
+        return a.function.call(Type(p.INT32, lanes), f"@llvm.x86.{name}", a, b)
+    products = cast(a, p.INT32) * cast(b, p.INT32)
+    return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
 
 
 def _round_to_odd(x: Value) -> Value:

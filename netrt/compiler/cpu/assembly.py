@@ -163,9 +163,18 @@ class Value:
         inserted = self.function.write(single, f"insertelement {single} poison, {self}, i32 0")
         return inserted.shuffle([0] * lanes)
 
-    def shuffle(self, lanes: Sequence[int]) -> Value:
+    def bitcast(self, type_: Type) -> Value:
+        return self.function.write(type_, f"bitcast {self} to {type_}")
+
+    def interleaved(self, other: Value) -> Value:
+        count = self.type.lanes or 0
+        return self.shuffle([lane + side for lane in range(count) for side in (0, count)], other)
+
+    def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
+        """The lanes of `other` are numbered after these."""
+        second = other or f"{self.type} poison"
         mask = ", ".join(f"i32 {lane}" for lane in lanes)
-        text = f"shufflevector {self}, {self.type} poison, <{len(lanes)} x i32> <{mask}>"
+        text = f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{mask}>"
         return self.function.write(Type(self.type.dtype, len(lanes)), text)
 
     def any(self) -> Value:

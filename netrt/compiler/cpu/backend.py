@@ -8,7 +8,7 @@ from netrt.compiler.cpu.executable import Executable
 from netrt.compiler.cpu.native import object_code
 from netrt.compiler.cpu.splitting import split_loops
 from netrt.compiler.cpu.target import Target
-from netrt.compiler.cpu.tiling import tile_matmuls
+from netrt.compiler.cpu.tiling import has_kernel, tile_matmuls
 from netrt.compiler.pipeline import log_stage, stored, to_kernels
 from netrt.compiler.schedule.kernels import format_schedule, views_in
 from netrt.compiler.schedule.layout import Layout, to_bytes
@@ -21,8 +21,10 @@ def compile_program(program: Program, target: Target) -> Executable:
     return Executable(MachineCode.from_bytes(data))
 
 
-def generate(program: Program, target: Target) -> MachineCode:
-    kernels = to_kernels(program.graph, functools.partial(tile_matmuls, target=target))
+def generate(program: Program, target: Target, dense: bool = False) -> MachineCode:
+    kernels = to_kernels(
+        program.graph, functools.partial(tile_matmuls, target=target), has_kernel, dense
+    )
     kernels = split_loops(kernels, target)
     log_stage("schedule", functools.partial(format_schedule, kernels))
     moments = [views_in([statement]) for statement in kernels.statements]

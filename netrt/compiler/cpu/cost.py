@@ -27,7 +27,8 @@ def _cost(kernel: Kernel, target: Target) -> tuple[Dim, float]:
         views = sum(view.buffer.in_memory for view in {*kernel.reads, *kernel.writes})
         return product(kernel.shape), (arithmetic + views) / lanes
     if isinstance(kernel.op, Gemm):
-        *batch, rows, depth = kernel.reads[0].shape
+        *batch, rows, _ = kernel.result.shape
+        depth = product(kernel.reads[0].shape[-kernel.op.depth_axes :])
         # Fewer rows than these wait for the panel, and are no quicker.
         rows = rows if isinstance(rows, Polynomial) else max(rows, 4)
         return product([*batch, rows, depth, kernel.result.shape[-1]]), 0.5 / lanes

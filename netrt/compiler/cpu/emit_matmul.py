@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
-from netrt.compiler.cpu.assembly import BYTE, Type, Value, Variable
+from netrt.compiler.cpu.arithmetic import cast, sums_of_pairs
+from netrt.compiler.cpu.assembly import BYTE, I32, Type, Value, Variable
 from netrt.compiler.cpu.tiling import tile_rows
+from netrt.compiler.primitives import Gemm, Pack
 from netrt.compiler.schedule.kernels import Routine
 from netrt.compiler.schedule.views import Buffer, View
-from netrt.ir.dims import Dim, surely_at_least, terms_of
+from netrt.ir.dims import Dim, product, surely_at_least, terms_of
 
 # Work is cut into blocks whose operands stay in the core's caches while they are reused.
 _TILES_PER_BLOCK = 8
@@ -18,9 +20,12 @@ _BLOCK_DEPTH = 64  # the same, where the left operand is copied
 _PANELS_PER_COPY = 8
 _LINE = 64
 
+_Axes: TypeAlias = list[tuple[Dim, Dim]]  # the dim and the stride of each
+
 
 def emit_pack(writer: KernelWriter, kernel: Routine) -> Units:
-    (source,), packed, width = kernel.reads, kernel.result, kernel.panel_width
+    assert isinstance(kernel.op, Pack)
+    (source,), packed, width, group = kernel.reads, kernel.result, kernel.op.width, kernel.op.group
     *batch, depth, columns = source.shape
     lanes = writer.target.lanes(source.dtype)
     units = [*((dim, 1) for dim in batch), (columns, width)]
@@ -28,11 +33,14 @@ def emit_pack(writer: KernelWriter, kernel: Routine) -> Units:
         *index, panel = _unravel(writer, unit, units)
         start = writer.position(packed, index) + panel * writer.dim(depth * width)
         chunks = _panel_chunks(writer, panel, width, lanes, columns)
-        with writer.function.count(0, writer.dim(depth)) as k:
+        with writer.function.count(0, writer.dim(depth), group) as k:
             for number, chunk in enumerate(chunks):
-                position = writer.position(source, [*index, k, chunk.start])
-                vector = writer.load(source.buffer, position, source.strides[-1], chunk)
-                writer.store_one(packed.buffer, start + k * width + number * lanes, vector)
+                rows = [writer.position(source, [*index, k + i, chunk.start]) for i in range(group)]
+                vector, *others = (
+                    writer.load(source.buffer, row, source.strides[-1], chunk) for row in rows
+                )
+                vector = vector.interleaved(*others) if others else vector
+                writer.store_one(packed.buffer, start + k * width + number * lanes * group, vector)
     return units
 
 
@@ -53,19 +61,31 @@ class _Product:
     def __init__(self, writer: KernelWriter, kernel: Routine) -> None:
         self._writer, self._result, self._width = writer, kernel.result, kernel.panel_width
         self._left, self._packed, *self._addends = kernel.reads
-        *self._batch, self._rows, self._depth = self._left.shape
-        self._columns = self._result.shape[-1]
-        self._itemsize = self._result.dtype.itemsize
+        *self._batch, self._rows, self._columns = self._result.shape
+        assert isinstance(kernel.op, Gemm)
+        axes = [*zip(self._left.shape, self._left.strides, strict=True)][len(self._batch) :]
+        self._row_axes = _merged(axes[: kernel.op.row_axes])
+        self._depth_axes = _merged(axes[kernel.op.row_axes :])
+        self._depth = product(dim for dim, _ in self._depth_axes)
+        self._group = 1 if self._result.dtype.kind == "f" else 2  # integers go in pairs
+        self._itemsize = self._packed.dtype.itemsize
         self._lanes = writer.target.lanes(self._result.dtype)
         self._height = tile_rows(writer.target, self._width // self._lanes, self._rows)
         self._block_rows = self._height * _TILES_PER_BLOCK
         self._many_rows = not surely_at_least(self._block_rows, self._rows)
         # A transposed left operand is read across its cache lines, so its blocks are copied first.
+        is_plain = len(self._row_axes + self._depth_axes) == len(axes) == 2 and self._group == 1
         transposed = self._left.strides[-2] == 1 and not surely_at_least(_BLOCK_DEPTH, self._depth)
         self._copy = None
-        if transposed and self._many_rows:
+        if is_plain and transposed and self._many_rows:
             self._copy = writer.local(_BLOCK_DEPTH * self._block_rows, self._left.dtype)
-        self._block_depth = _BLOCK_DEPTH if self._copy else _LONGEST_RUN
+        self._block_depth = (
+            _BLOCK_DEPTH if self._copy else _LONGEST_RUN * 4 // min(self._itemsize, 4)
+        )
+        self._run = 0  # over several axes, K goes in runs of so many evenly spaced elements
+        if self._depth_axes[1:]:
+            self._run = _longest_run(self._depth_axes[-1][0], self._block_depth, self._group)
+            self._block_depth = self._run * max(round(self._block_depth / self._run), 1)
         one_tile = self._rows == self._height
         self._deep = not one_tile and not surely_at_least(self._block_depth, self._depth)
         # One tile waits for its weights. Going to and fro, a step starts with the cached ones.
@@ -144,22 +164,59 @@ class _Product:
         sums = [[Variable(function.constant(vector, 0)) for _ in offsets] for _ in range(height)]
         start = writer.position(self._packed, block.batch)
         start = start + panel * writer.dim(self._depth * self._width)
-        left, index = self._left, [*block.batch, row]
-        if self._copy:
-            left, index = View(self._copy, 0, (), (1, self._block_rows)), [row - block.first_row]
+        rows = [self._row_start(block, row + i) for i in range(height)]
         upcoming = self._upcoming(block, (row - block.first_row + height - 1) / self._height, start)
-        with function.count(block.first_k, block.last_k) as k:
+        stored = Type(self._packed.dtype, lanes * self._group)
+        for k, offset in self._terms(block):
             for pointer, stride in upcoming:
                 writer.prefetch(pointer.advanced(k * stride, BYTE))
             pointer = writer.pointer(self._packed.buffer, start + k * self._width)
-            weights = [pointer.advanced(offset, vector).load(vector) for offset in offsets]
-            corner = writer.position(left, [*index, k - block.first_k if self._copy else k])
-            for i, row_sums in enumerate(sums):
-                position = corner + writer.dim(left.strides[-2] * i)
-                factor = writer.load_one(left.buffer, position).splat(lanes)
+            weights = [
+                cast(pointer.advanced(j * self._group, stored).load(stored), self._left.dtype)
+                for j in offsets
+            ]
+            for row_start, row_sums in zip(rows, sums, strict=True):
+                factor = self._factor(row_start.advanced(offset, Type(self._left.dtype)))
                 for weight, total in zip(weights, row_sums, strict=True):
-                    total.set(factor.multiply_add(weight, total.get()))
+                    total.set(self._multiply_add(factor, weight, total.get()))
         return sums
+
+    def _row_start(self, block: _Block, row: Value) -> Value:
+        writer = self._writer
+        if self._copy:
+            return writer.pointer(self._copy, row - block.first_row)
+        position = writer.position(self._left, block.batch) + _offset(writer, row, self._row_axes)
+        return writer.pointer(self._left.buffer, position)
+
+    def _terms(self, block: _Block) -> Iterator[tuple[Value, Value]]:
+        """Writes the loops over K. It gives k, and where that is in a row of the left operand."""
+        writer, count = self._writer, self._writer.function.count
+        stride = writer.dim(self._depth_axes[-1][1])
+        if not self._run:
+            with count(block.first_k, block.last_k, self._group) as k:
+                yield k, (k - block.first_k) * self._block_rows if self._copy else k * stride
+            return
+        with count(block.first_k, block.last_k, self._run) as first:
+            start = _offset(writer, first, self._depth_axes)
+            with count(0, self._run, self._group) as k:
+                yield first + k, start + k * stride
+
+    def _factor(self, pointer: Value) -> Value:
+        """An element of the left operand, or a pair of them, in every lane."""
+        type_, stride = Type(self._left.dtype), self._depth_axes[-1][1]
+        if self._group == 1:
+            return pointer.load(type_).splat(self._lanes)
+        if stride == 1:
+            pair = pointer.load(Type(type_.dtype, 2))
+        else:
+            second = pointer.advanced(self._writer.dim(stride), type_)
+            pair = pointer.load(type_).splat(1).interleaved(second.load(type_).splat(1))
+        return pair.bitcast(I32).splat(self._lanes).bitcast(Type(type_.dtype, 2 * self._lanes))
+
+    def _multiply_add(self, factor: Value, weight: Value, total: Value) -> Value:
+        if self._group == 1:
+            return factor.multiply_add(weight, total)
+        return total + sums_of_pairs(factor, weight, self._writer.target)
 
     def _upcoming(
         self, block: _Block, tile: Value, start: Value
@@ -183,14 +240,15 @@ class _Product:
         )
         cached = surely_at_least(writer.target.cache_bytes // 2, self._packed.shape[-1] * itemsize)
         if tiles > 1 and not cached:
-            lines = max(1, self._width * itemsize // _LINE)
+            lines = max(1, self._width * itemsize * self._group // _LINE)
             each = math.ceil(lines / tiles)
             skipped = (tile % math.ceil(lines / each)) * (block.last_k - block.first_k) * each
-            skipped = skipped + block.first_k * (lines - each)
+            skipped = (skipped + block.first_k * (lines - each)) / self._group
             following = start + writer.dim(self._depth * self._width)
             pointer = writer.pointer(self._packed.buffer, following)
             upcoming += [
-                (pointer.advanced((skipped + i) * _LINE, BYTE), each * _LINE) for i in range(each)
+                (pointer.advanced((skipped + i) * _LINE, BYTE), each * _LINE // self._group)
+                for i in range(each)
             ]
         return upcoming
 
@@ -203,7 +261,7 @@ class _Product:
             for view in views:
                 corner = writer.position(view, [*block.batch, row, panel * self._width])
                 for i in range(height):
-                    for offset in range(0, self._width, _LINE // self._itemsize):
+                    for offset in range(0, self._width, _LINE // view.dtype.itemsize):
                         position = corner + writer.dim(view.strides[-2] * i + offset)
                         writer.prefetch(writer.pointer(view.buffer, position))
 
@@ -235,6 +293,34 @@ class _Product:
             add(self._addends)
         for total, position, chunk in cells(self._result):
             writer.store(self._result.buffer, position, 1, chunk, total.get())
+
+
+def _merged(axes: _Axes) -> _Axes:
+    """With neighbours joined that run evenly through memory."""
+    merged: _Axes = []
+    for dim, stride in axes:
+        if merged and merged[-1][1] == dim * stride:
+            dim = dim * merged.pop()[0]
+        merged.append((dim, stride))
+    return merged
+
+
+def _longest_run(count: Dim, about: int, group: int) -> int:
+    """The count itself, or if that is much more than wanted, a large divisor of it."""
+    assert isinstance(count, int)
+    sizes = range(min(count, 3 * about // 2), about // 4, -1)
+    return next((size for size in sizes if count % size == size % group == 0), count)
+
+
+def _offset(writer: KernelWriter, index: Value, axes: _Axes) -> Value:
+    """Where the element with this number is, counted over all the axes."""
+    (_, outermost), *inner = axes
+    offset = writer.dim(0)
+    for dim, stride in reversed(inner):
+        count = writer.dim(dim)
+        offset = offset + index.binary("urem", count) * writer.dim(stride)
+        index = index.binary("udiv", count)
+    return offset + index * writer.dim(outermost)
 
 
 def _panel_chunks(

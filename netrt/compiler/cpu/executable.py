@@ -27,7 +27,7 @@ class Executable:
     """Any number of `Instance`s share it, and its packed weights where theirs are the same."""
 
     def __init__(self, code: MachineCode) -> None:
-        self.kernels, self.layout = code.kernels, code.layout
+        self.kernels, self.layout = code.kernels, code.layout._replace(constants=b"")  # held once
         self._library = Library(code.object_file, [ENTRY], pool_functions())
         self.pick_outputs = picker(code.layout.outputs)
         self._entry = Entry(self._library.address(ENTRY))
@@ -47,7 +47,7 @@ class Executable:
 
     def caller(self) -> Caller:
         layout = self.layout
-        blocks = len(layout.stale_bits) + len(layout.constants) + len(layout.output_bytes)
+        blocks = len(layout.stale_bits) + len(layout.output_bytes)
         return Caller(self._entry, FIXED_BLOCKS + blocks)
 
     def shortcut(

@@ -20,9 +20,8 @@ _ALL_STALE = (1 << STALE_BITS) - 1
 class Packing:
     """Once it is shared, it is never written to again."""
 
-    def __init__(self, layout: Layout) -> None:
-        constants = [np.frombuffer(data, _BYTE) for data in layout.constants]
-        self.blocks = aligned(layout.packed_bytes), *constants
+    def __init__(self, packed_bytes: int, constants: _Array) -> None:
+        self.blocks = aligned(packed_bytes), constants
         self.is_shared = False
         # Each packed input's place, its bits and the array that it was. None while it is written.
         self.sources: list[tuple[int, int, _Array]] | None = None
@@ -41,13 +40,17 @@ class Packings:
     """Hands out packings, so that callers with the same weights use one."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+        self._packed_bytes, self._constants = (
+            layout.packed_bytes,
+            aligned(len(layout.constants), always=True),
+        )
+        self._constants[: len(layout.constants)] = np.frombuffer(layout.constants, _BYTE)
         self._weights = [(index, bits) for index, bits in enumerate(layout.stale_bits) if bits]
         self._latest: Packing | None = None
         self._lock = ForkSafeLock()
 
     def bytes_to_come(self) -> int:
-        return self._layout.packed_bytes if self._latest is None else 0
+        return self._packed_bytes if self._latest is None else 0
 
     def share(self, inputs: Sequence[_Array]) -> Packing | None:
         with self._lock:
@@ -62,9 +65,10 @@ class Packings:
         with self._lock:
             if shared := self.share(inputs):
                 return shared, 0
-            packing = Packing(self._layout) if own is None or own.is_shared else own
-            stale, packing.sources = packing.stale_bits(inputs), None
-            return packing, stale
+            if own is None or own.is_shared:
+                own = Packing(self._packed_bytes, self._constants)
+            stale, own.sources = own.stale_bits(inputs), None
+            return own, stale
 
     def complete(self, packing: Packing, inputs: Sequence[_Array]) -> Packing:
         """The packing to keep: of threads that packed the same weights at once, the first one's."""
@@ -76,8 +80,8 @@ class Packings:
             return packing
 
 
-def aligned(size: int) -> _Array:
-    if size < _WORTH_ALIGNING_BYTES:
+def aligned(size: int, always: bool = False) -> _Array:
+    if size < _WORTH_ALIGNING_BYTES and not always:
         return np.empty(size, _BYTE)
     memory: Any = np.empty(size + ALIGNMENT, _BYTE)
     start: _Array = memory[-ctypes.addressof(ctypes.c_char.from_buffer(memory)) % ALIGNMENT :]

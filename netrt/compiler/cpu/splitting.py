@@ -82,7 +82,12 @@ def _cycles(scan: For, target: Target) -> float:
     rows = scan.split.rows if scan.split else 0
     typical_rows = rows if isinstance(rows, int) else _TYPICAL_EXTENT
     kernels = kernels_in(scan.body)
-    weights = {view.buffer for k in kernels for view in k.reads if view.buffer.kind == "packed"}
+    weights = {
+        view.buffer
+        for k in kernels
+        for view in k.reads
+        if view.buffer.kind in ("packed", "constant")
+    }
     weight_bytes = sum(typical(buffer.size) * buffer.dtype.itemsize for buffer in weights)
     # Parts each read all the weights. Threads that share kernels each keep a slice in their cache.
     weight_bytes //= 1 if scan.split else target.threads

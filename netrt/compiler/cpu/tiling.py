@@ -6,26 +6,66 @@ own it is outside any loop in which that factor does not change. `Gemm` multipli
 
 import math
 
+import numpy as np
+
 from netrt.compiler.cpu.target import Target
 from netrt.compiler.primitives import Gemm, Pack
-from netrt.ir.dims import Dim, Polynomial
-from netrt.ir.graph import Graph, Node, rewrite
-from netrt.ir.primitives import DType, Matmul
+from netrt.ir import build
+from netrt.ir.dims import Dim, Polynomial, product
+from netrt.ir.graph import Graph, Node, rewrite, without_reshapes
+from netrt.ir.primitives import INT32, DType, Matmul, Row, replaced
 
 _MOST_TILE_ROWS = 12
 _MOST_SYMBOLIC_TILE_ROWS = 6  # there is code for each lower height too
 _TYPICAL_EXTENT = 192  # stands in for a symbolic one when tiles are compared
 
 
+def has_kernel(node: Node) -> bool:
+    """Whether it multiplies int16 by small integers. Processors do that in pairs."""
+    if not isinstance(node.op, Matmul) or node.dtype != INT32:
+        return False
+    a, b = node.inputs
+    return a.dtype == np.int16 and b.dtype in (np.int8, np.int16) and isinstance(a.shape[-1], int)
+
+
 def tile_matmuls(graph: Graph, target: Target) -> Graph:
     def rule(node: Node) -> Node | None:
         if not isinstance(node.op, Matmul):
             return None
-        a, b = node.inputs
+        (a, b), group = node.inputs, 1 if node.dtype.kind == "f" else 2
+        if group == 2:
+            a = build.cast(a, np.dtype(np.int16))
+            if a.shape[-1] // 2 * 2 != a.shape[-1]:
+                a, b = _with_zeros(a, len(a.shape) - 1), _with_zeros(b, len(b.shape) - 2)
         width = _panel_width(target, node.dtype, *node.shape[-2:])
-        return Node(Gemm(width, b.shape[-1]), [a, Node(Pack(width), [b])])
+        a, *axes = _windows(a, group) or (a, 1, 1)
+        return Node(Gemm(width, b.shape[-1], *axes), [a, Node(Pack(width, group), [b])])
 
     return rewrite(graph, rule)
+
+
+def _with_zeros(x: Node, axis: int) -> Node:
+    return build.concat([x, build.full(replaced(x.shape, axis, 1), 0, x.dtype)], axis)
+
+
+def _windows(a: Node, group: int) -> tuple[Node, int, int] | None:
+    """For a reshaped view: that view, and how many of its axes make the rows and the columns."""
+    source = without_reshapes(a)
+    if not source.op.is_view or not source.inputs or isinstance(source.op, Row):
+        return None
+    left, parts = [dim for dim in source.shape if dim != 1], []
+    for dim in a.shape:
+        counts = (n for n in range(len(left) + 1) if product(left[:n]) == dim)
+        if (count := next(counts, None)) is None:
+            return None
+        parts.append(left[:count] or [1])
+        del left[:count]
+    *batch, rows, depth = parts
+    if any(len(part) > 1 for part in batch) or len(rows) == len(depth) == 1:
+        return None
+    if not all(isinstance(dim, int) for dim in depth) or depth[-1] // group * group != depth[-1]:
+        return None
+    return build.reshape(source, [dim for part in parts for dim in part]), len(rows), len(depth)
 
 
 def tile_rows(target: Target, vectors: int, rows: Dim) -> int:

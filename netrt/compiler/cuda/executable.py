@@ -134,8 +134,8 @@ class Instance:
 
         if self._frame is None:
             arrays = self._executable.device.arrays
-            constants = [np.frombuffer(data, np.uint8) for data in code.layout.constants]
-            self._kept = [memory(code.layout.packed_bytes), *map(arrays.from_host, constants)]
+            constants = np.frombuffer(code.layout.constants or b"\0", np.uint8)
+            self._kept = [memory(code.layout.packed_bytes), arrays.from_host(constants)]
             words = len(code.blocks) + len(code.layout.symbols) + code.counters
             self._frame = cupy.empty(words, np.int64)
         needed = binding.scratch_bytes

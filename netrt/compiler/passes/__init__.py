@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from netrt.compiler.passes.constants import fold_constants
 from netrt.compiler.passes.fission import cut_loops
 from netrt.compiler.passes.loops import (
     hoist_matmuls,
@@ -13,20 +14,19 @@ from netrt.compiler.passes.loops import (
 )
 from netrt.compiler.passes.matmuls import (
     absorb_transposes,
+    drop_single_batches,
     expand_thin_matmuls,
     merge_matmuls,
     release_weights,
 )
 from netrt.compiler.passes.stacks import share_stacks
-from netrt.ir.decompose import decompose
 from netrt.ir.graph import Graph
-from netrt.ir.simplify import simplify
 
 Pass = Callable[[Graph], Graph]
 
 PASSES: list[Pass] = [
-    decompose,
-    simplify,
+    drop_single_batches,
+    fold_constants,
     release_weights,
     cut_loops,
     hoist_matmuls,

@@ -11,7 +11,7 @@ from netrt.ir.graph import Graph, Node, replace, rewrite, users, walk, without_r
 from netrt.ir.regions import Scan
 from netrt.ir.simplify import simplified, simplify
 
-_PLAIN_VIEWS = p.Reshape, p.Transpose, p.Broadcast, p.Slice
+_PLAIN_VIEWS = p.Reshape, p.Transpose, p.Broadcast, p.Slice, p.Unfold
 _BATCHABLE = *_PLAIN_VIEWS, p.Elementwise, p.Cast, p.Reduce, p.Concat, p.Matmul, p.Take
 _SCATTER_ADD = p.ScatterRows(p.Reduction.SUM)
 

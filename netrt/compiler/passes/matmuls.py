@@ -9,6 +9,18 @@ from netrt.ir.simplify import simplified, simplify
 _REARRANGING = p.Concat, p.Cast, p.Input, p.Constant, p.Scalar
 
 
+def drop_single_batches(graph: Graph) -> Graph:
+    """A batch of one product is a plain product, which the other passes know more about."""
+
+    def rule(node: Node) -> Node | None:
+        if not isinstance(node.op, p.Matmul) or set(node.shape[:-2]) != {1}:
+            return simplified(node)
+        matrices = [build.reshape(x, x.shape[-2:]) for x in node.inputs]
+        return build.reshape(Node(node.op, matrices), node.shape)
+
+    return rewrite(graph, rule)
+
+
 def expand_thin_matmuls(graph: Graph) -> Graph:
     """Write a product that reuses no operand as a multiplication and a sum, which can be fused."""
 
@@ -19,8 +31,10 @@ def expand_thin_matmuls(graph: Graph) -> Graph:
         *batch, rows, depth = a.shape
         columns = b.shape[-1]
         single_use = rows == 1 and (bool(batch) or loop_around(b.scope) is not None)
-        if 1 not in (depth, columns) and not single_use and node.dtype.kind == "f":
+        has_kernel = node.dtype.kind == "f" or a.dtype != node.dtype
+        if 1 not in (depth, columns) and not single_use and has_kernel:
             return simplified(node)
+        a, b = build.cast(a, node.dtype), build.cast(b, node.dtype)
         shape = (*batch, rows, depth, columns)
         left = build.broadcast(build.reshape(a, (*a.shape, 1)), shape)
         right = build.broadcast(build.reshape(b, (*batch, 1, depth, columns)), shape)
@@ -59,7 +73,8 @@ def merge_matmuls(graph: Graph) -> Graph:
     """In a loop, multiply one operand by several weights at once: `a @ [W1, W2, ...]`."""
     groups: dict[Node, list[Node]] = {}
     for node in walk(graph):
-        if isinstance(node.op, p.Matmul) and loop_around(node.scope) and is_given(node.inputs[1]):
+        is_plain = isinstance(node.op, p.Matmul) and node.dtype == node.inputs[1].dtype
+        if is_plain and loop_around(node.scope) and is_given(node.inputs[1]):
             groups.setdefault(node.inputs[0], []).append(node.inputs[1])
 
     def rule(original: Node, node: Node) -> Node | None:

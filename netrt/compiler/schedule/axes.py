@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from netrt.compiler.schedule.kernels import Fused
 from netrt.compiler.schedule.views import View
-from netrt.ir.dims import Dim
+from netrt.ir.dims import Dim, typical
 from netrt.ir.primitives import Reduce
 
 
@@ -20,7 +20,10 @@ def merged_axes(kernel: Fused) -> list[Axis]:
     views = [*kernel.reads, *kernel.writes]
     reduction = next((x.result for x in kernel.instructions if isinstance(x.op, Reduce)), None)
     axes: list[Axis] = []
-    for i, dim in enumerate(kernel.shape):
+    # In the order of memory: that of the first view which has every element.
+    lead = next((x for x in (*kernel.writes, *kernel.reads) if all(x.strides)), views[0])
+    for i in sorted(range(len(kernel.shape)), key=lambda i: -abs(typical(lead.strides[i]))):
+        dim = kernel.shape[i]
         reduced = reduction is not None and reduction.strides[i] == 0
         axis = Axis(dim, {view: view.strides[i] for view in views}, reduced)
         if axes and all(axes[-1].strides[view] == dim * s for view, s in axis.strides.items()):

@@ -6,7 +6,7 @@ needs only the same element may share its level, and then its kernel. Nothing is
 
 from dataclasses import dataclass, field
 
-from netrt.compiler.primitives import Accumulate, Pack
+from netrt.compiler.primitives import Accumulate, Dense, Pack
 from netrt.compiler.schedule.carries import parity
 from netrt.compiler.schedule.kernels import (
     For,
@@ -65,7 +65,7 @@ def _statements(tasks: list[Task]) -> list[Statement]:
     return [
         _fused(unit) if isinstance(unit, _Group) else _single(unit)
         for unit in units
-        if isinstance(unit, _Group) or not isinstance(unit.op, p.Concat)
+        if isinstance(unit, _Group) or not isinstance(unit.op, p.Concat | Dense)
     ]
 
 

@@ -1,6 +1,6 @@
 """The plain data that it takes to call compiled code, and its form on disk."""
 
-import base64
+import io
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -41,7 +41,7 @@ class Layout(NamedTuple):
     stale_bits: list[int]  # for each input, the packed weights that are made of it
     scratch_bytes: Dim
     packed_bytes: int
-    constants: list[bytes]
+    constants: bytes
     output_bytes: list[Dim]
     views: list[Located]  # the new arrays
     outputs: list[int]  # each output's index among the inputs and then the views
@@ -79,7 +79,7 @@ class Layout(NamedTuple):
         values.update(symbols)
         views = [placed(view, values) for view in self.views]
         scratch, *blocks = _numbers([self.scratch_bytes, *self.output_bytes], values)
-        sizes = dict(enumerate(blocks, len(self.stale_bits) + FIXED_BLOCKS + len(self.constants)))
+        sizes = dict(enumerate(blocks, len(self.stale_bits) + FIXED_BLOCKS))
         owned = [0] * len(self.stale_bits) + [sizes.get(view[2], 0) for view in views]
         packed_symbols = np.array([values[name] for name in self.symbols], np.int64)
         owned = [owned[index] for index in self.outputs]
@@ -103,26 +103,32 @@ def _numbers(dims: Sequence[Dim], values: Mapping[str, int]) -> tuple[int, ...]:
 
 
 def to_bytes(program: tuple[Any, ...]) -> bytes:
-    return json.dumps(program, default=_to_json).encode()
+    """A line of JSON, and after it the bytes that it holds, which may be many."""
+    parts: list[bytes] = []
+
+    def to_json(value: bytes | Polynomial | FloorDiv | Minimum) -> dict[str, Any]:
+        if not isinstance(value, bytes):
+            return vars(value)
+        parts.append(value)
+        return {"bytes": len(value)}
+
+    return b"".join([json.dumps(program, default=to_json).encode(), b"\n", *parts])
 
 
 def from_bytes(data: bytes) -> Any:
     """What `to_bytes` was given, with lists for tuples."""
-    return json.loads(data, object_hook=_from_json)
+    file = io.BytesIO(data)
 
+    def from_json(value: dict[str, Any]) -> object:
+        match value:
+            case {"terms": terms}:
+                return Polynomial(tuple((tuple(atoms), factor) for atoms, factor in terms))
+            case {"dividend": dividend, "divisor": divisor}:
+                return FloorDiv(dividend, divisor)
+            case {"left": left, "right": right}:
+                return Minimum(left, right)
+            case {"bytes": count}:
+                return file.read(count)
+        return value
 
-def _to_json(value: bytes | Polynomial | FloorDiv | Minimum) -> dict[str, Any]:
-    return {"base64": base64.b64encode(value).decode()} if isinstance(value, bytes) else vars(value)
-
-
-def _from_json(value: dict[str, Any]) -> object:
-    match value:
-        case {"terms": terms}:
-            return Polynomial(tuple((tuple(atoms), factor) for atoms, factor in terms))
-        case {"dividend": dividend, "divisor": divisor}:
-            return FloorDiv(dividend, divisor)
-        case {"left": left, "right": right}:
-            return Minimum(left, right)
-        case {"base64": text}:
-            return base64.b64decode(text)
-    return value
+    return json.loads(file.readline(), object_hook=from_json)

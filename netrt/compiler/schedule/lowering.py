@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from netrt.compiler.passes.matmuls import is_given
-from netrt.compiler.primitives import Accumulate, Copy, Gemm, Pack
+from netrt.compiler.primitives import Accumulate, Copy, Dense, Gemm, Pack
 from netrt.compiler.schedule import carries
+from netrt.compiler.schedule.orders import axis_orders
 from netrt.compiler.schedule.tasks import Place, Task
-from netrt.compiler.schedule.views import Buffer, View
+from netrt.compiler.schedule.views import Buffer, View, viewed
 from netrt.ir import build
 from netrt.ir import primitives as p
 from netrt.ir.dims import Polynomial, symbol
@@ -16,6 +17,7 @@ from netrt.ir.graph import Node, walk
 from netrt.ir.regions import Region, Scan, While
 
 _MOVABLE = p.Elementwise, p.Cast, p.Reduce, p.Concat, p.Merge, p.Take, Gemm  # they write anywhere
+_INVERTIBLE = p.Reshape, p.Transpose
 
 
 class PackedWeight(NamedTuple):
@@ -36,6 +38,7 @@ class Lowering:
         self._owners: dict[Region, Task] = {}
         for node in (node for node in nodes if isinstance(node.op, p.Control)):
             self._owners.update(dict.fromkeys(node.op.regions, Task(node.op, node.scope, [], None)))
+        self._orders = axis_orders(nodes)
         self._carries = _place_carries(nodes)
         if packing:
             packed = Buffer("packed", roots[0].size, roots[0].dtype)
@@ -50,7 +53,7 @@ class Lowering:
 
     def _home(self, node: Node) -> View:
         if node not in self._homes:
-            self._homes[node] = View.new(*node.type)
+            self._homes[node] = View.new(*node.type, self._orders.get(node))
         return self._homes[node]
 
     def _destinations(self, node: Node) -> list[tuple[Node, View, Region | None]]:
@@ -68,6 +71,8 @@ class Lowering:
                 cond, *values = node.inputs
                 branches = zip(values, cond.op.regions, strict=True)
                 return [(value, self._home(node), branch) for value, branch in branches]
+            case Dense():
+                return [(node.inputs[0], self._home(node), None)]
             case p.Concat(axis):
                 whole, zeros, ones = self._home(node), *([n] * len(node.shape) for n in (0, 1))
                 return [
@@ -78,11 +83,18 @@ class Lowering:
 
     def _find_homes(self, node: Node) -> None:
         for value, destination, scope in self._destinations(node):
-            source = value.inputs[0] if isinstance(value.op, p.Reshape) else value
-            if isinstance(source.op, _MOVABLE) and source.scope is scope:
-                home = destination.reshaped(source.shape)
-                if home and (not isinstance(source.op, Gemm) or home.strides[-1] == 1):
-                    self._homes.setdefault(source, home)
+            home: View | None = destination
+            # A loop's own values are read again, which a transposed home would slow down.
+            views = (p.Reshape,) if isinstance(node.op, p.Loop | p.Result) else _INVERTIBLE
+            while home and isinstance(op := value.op, views):
+                value = value.inputs[0]
+                if isinstance(op, p.Transpose):
+                    home = home.transposed([op.axes.index(i) for i in range(len(op.axes))])
+                else:
+                    home = home.reshaped(value.shape)
+            fits = isinstance(value.op, _MOVABLE) and value.scope is scope
+            if home and fits and (not isinstance(value.op, Gemm) or home.strides[-1] == 1):
+                self._homes.setdefault(value, home)
 
     def _deliver(self, node: Node) -> list[Task]:
         """The tasks after which a node's destinations are filled."""
@@ -119,7 +131,7 @@ class Lowering:
                 return self._control(node)
             case p.Result():
                 return self._result(node)
-            case p.Concat():
+            case p.Concat() | Dense():
                 join = Task(node.op, node.scope, [], None, after=self._deliver(node))
                 return Place(self._home(node), self._add(join))
         return self._compute(node)
@@ -136,21 +148,9 @@ class Lowering:
         return Place(result, self._add(task), in_order=True)
 
     def _view(self, node: Node, place: Place) -> Place:
-        view, writer, _ = place
-        match node.op:
-            case p.Transpose(axes):
-                return Place(view.transposed(axes), writer)
-            case p.Broadcast():
-                return Place(view.broadcast(node.shape), writer)
-            case p.Slice(starts, steps):
-                return Place(view.sliced(starts, steps, node.shape), writer)
-            case p.Row(scan):
-                return Place(view.row(symbol(scan.name)), writer)
-            case p.Capture():
-                return Place(view, writer)
-        if reshaped := view.reshaped(node.shape):
-            return place._replace(view=reshaped)
-        return self._view(node, self._copy(place, node.scope))
+        if (view := viewed(place.view, node)) is None:
+            return self._view(node, self._copy(place, node.scope))
+        return Place(view, place.writer, place.in_order and isinstance(node.op, p.Reshape))
 
     def _control(self, node: Node) -> Place:
         task = self._owners[node.op.regions[0]]

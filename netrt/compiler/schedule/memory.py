@@ -8,7 +8,7 @@ from netrt.compiler.schedule.views import Buffer, View
 from netrt.ir.dims import Dim, Minimum, Polynomial, atoms_of, divide, from_terms, surely_at_least
 
 ALIGNMENT = 64
-FIXED_BLOCKS = 3  # between the inputs and the constants
+FIXED_BLOCKS = 4  # between the inputs and the outputs
 # Outputs below this size share one allocation. Larger ones get their own, to be freed on their own.
 _SMALL_OUTPUT_BYTES = 1 << 15
 
@@ -26,7 +26,7 @@ class MemoryPlan:
     addresses: dict[Buffer, Address]
     scratch_bytes: Dim
     packed_bytes: Dim
-    constants: list[bytes]
+    constants: bytes
     output_bytes: list[Dim]
 
 
@@ -54,18 +54,18 @@ def plan_memory(
     constants = of_kind("constant")
     outputs = [buffer for buffer in of_kind("temporary") if buffer in returned]
     small = [buffer for buffer in outputs if surely_at_least(_SMALL_OUTPUT_BYTES, room[buffer])]
-    groups = [*([x] for x in constants), small, *([x] for x in outputs if x not in small)]
+    groups = [constants, small, *([x] for x in outputs if x not in small)]
     sizes = [
         _line_up(group, room, block, addresses)
-        for block, group in enumerate(groups, input_count + FIXED_BLOCKS)
+        for block, group in enumerate(groups, input_count + 3)
     ]
     return MemoryPlan(
         symbols_block=input_count,
         addresses=addresses,
         scratch_bytes=scratch_bytes,
         packed_bytes=packed_bytes,
-        constants=[buffer.source for buffer in constants],
-        output_bytes=sizes[len(constants) :],
+        constants=b"".join(x.source.ljust(room[x], b"\0") for x in constants),
+        output_bytes=sizes[1:],
     )
 
 

@@ -88,7 +88,8 @@ def _can_cut(kernel: Kernel, cut: Cut, written: set[Buffer]) -> bool:
         return True
     if not isinstance(kernel.op, Gemm | Take) or cut.outer != 1 or cut.axis != 0:
         return False
-    return len(kernel.result.shape) == 2 and _whole(kernel).buffer not in written
+    is_plain = len(kernel.result.shape) == 2 and all(len(x.shape) <= 2 for x in kernel.reads[:1])
+    return is_plain and _whole(kernel).buffer not in written
 
 
 def _whole(kernel: Routine) -> View:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from netrt.ir.dims import Dim, Dims, divide, product, total
+from netrt.ir import primitives as p
+from netrt.ir.dims import Dim, Dims, divide, product, symbol, total
+from netrt.ir.graph import Node
 from netrt.ir.primitives import DType
 
 
@@ -43,8 +45,12 @@ class View:
         return cls(buffer, 0, shape, strides)
 
     @classmethod
-    def new(cls, shape: Dims, dtype: DType) -> View:
-        return cls.whole(Buffer("temporary", product(shape), dtype), shape)
+    def new(cls, shape: Dims, dtype: DType, order: Sequence[int] | None = None) -> View:
+        """In memory the axes are in this `order`, the outermost first."""
+        if order is None:
+            return cls.whole(Buffer("temporary", product(shape), dtype), shape)
+        stored = cls.new(tuple(shape[axis] for axis in order), dtype)
+        return stored.transposed([order.index(axis) for axis in range(len(order))])
 
     @property
     def dtype(self) -> DType:
@@ -89,6 +95,24 @@ class View:
             if rest != 1:
                 runs.append((rest, stride * dim))
         return View(self.buffer, self.offset, shape, tuple(reversed(strides)))
+
+
+def viewed(view: View, node: Node) -> View | None:
+    """What a view primitive makes of its operand's view. None for a reshape that needs a copy."""
+    match node.op:
+        case p.Transpose(axes):
+            return view.transposed(axes)
+        case p.Broadcast():
+            return view.broadcast(node.shape)
+        case p.Slice(starts, steps):
+            return view.sliced(starts, steps, node.shape)
+        case p.Unfold() as op:
+            return replace(view, shape=node.shape, strides=op.strides(view.strides))
+        case p.Row(scan):
+            return view.row(symbol(scan.name))
+        case p.Capture():
+            return view
+    return view.reshaped(node.shape)
 
 
 def common_refinement(a: Dims, b: Dims) -> Dims | None:

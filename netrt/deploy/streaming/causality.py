@@ -213,7 +213,7 @@ def _mixed_axes(op: p.Primitive, operand: int, ndim: int) -> Collection[int]:
             return [0]
         case p.Gather(axis):
             return [axis] if operand == 0 else []
-        case p.Scatter(_, axis) | p.Cumulative(_, axis):
+        case p.Scatter(_, axis) | p.Cumulative(_, axis) | p.Unfold(axis):
             return [axis]
         case p.Matmul():
             return [ndim - 1 - operand]

@@ -6,6 +6,8 @@ from netrt.devices import Array, Arrays
 from netrt.devices.eager import EagerArrays
 from netrt.errors import Error
 from netrt.ir.primitives.base import (
+    FLOAT64,
+    INT64,
     ArrayType,
     Cotangents,
     DType,
@@ -30,6 +32,9 @@ class Matmul(Primitive):
         return ArrayType((*a.shape[:-1], b.shape[-1]), self.accumulator)
 
     def evaluate(self, xp: EagerArrays, a: Any, b: Any) -> Any:
+        if self.accumulator.kind in "iu" and max(a.itemsize, b.itemsize) <= 2:
+            # BLAS has no integers, and these sums are exact in float64.
+            return (a.astype(FLOAT64) @ b.astype(FLOAT64)).astype(INT64).astype(self.accumulator)
         return a.astype(self.accumulator, copy=False) @ b.astype(self.accumulator, copy=False)
 
     def decompose(self, xp: Arrays, a: Array, b: Array) -> Array | None:

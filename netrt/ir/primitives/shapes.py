@@ -138,6 +138,46 @@ def narrow(xp: Arrays, x: Array, axis: int, start: int, count: int, step: int = 
 
 
 @primitive
+class Unfold(Primitive):
+    """The windows along an axis, which becomes two: their positions, and their elements."""
+
+    axis: int
+    kernel: int
+    stride: int
+    dilation: int
+    is_view = True
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def result_type(self, x: Typed) -> ArrayType:
+        expect_axis(self.axis, x)
+        expect(min(self.kernel, self.stride, self.dilation) > 0, "a proper window")
+        expect(at_least(dim := x.shape[self.axis], self.span), "room for the window", x)
+        windows = (dim - self.span) // self.stride + 1, self.kernel
+        return ArrayType((*x.shape[: self.axis], *windows, *x.shape[self.axis + 1 :]), x.dtype)
+
+    def strides(self, old: Sequence[Any]) -> tuple[Any, ...]:
+        steps = old[self.axis] * self.stride, old[self.axis] * self.dilation
+        return (*old[: self.axis], *steps, *old[self.axis + 1 :])
+
+    def evaluate(self, xp: EagerArrays, x: Any) -> Any:
+        shape = self.result_type(x).shape
+        return xp.library.lib.stride_tricks.as_strided(x, shape, self.strides(x.strides))
+
+    def vjp(self, xp: Arrays, g: Array, y: Array, x: Array) -> Cotangents:
+        shape = replaced(x.shape, self.axis, y.shape[self.axis])
+        steps, total = replaced([1] * x.ndim, self.axis, self.stride), None
+        for k in range(self.kernel):
+            tap = Slice(replaced([0] * x.ndim, self.axis, k * self.dilation), steps, shape)
+            share = narrow(xp, g, self.axis + 1, k, 1).reshape(shape)
+            (part,) = tap.vjp(xp, share, share, x)
+            total = part if total is None or part is None else total + part
+        return [total]
+
+
+@primitive
 class Concat(Primitive):
     axis: int
 

@@ -1,7 +1,7 @@
 """Convolution and pooling, of images [N, C, *dims].
 
-They decompose into slices, one for each element of the kernel, and matmuls. There the channels come
-last, so that they are the rows' elements.
+They decompose into views of the padded images, and matmuls. There the channels come last, so that
+they are the rows' elements.
 """
 
 import functools
@@ -11,6 +11,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
 from netrt.devices.eager import EagerArrays
@@ -18,7 +20,11 @@ from netrt.devices.windows import Window
 from netrt.errors import Error
 from netrt.ir.dims import Dims
 from netrt.ir.primitives.base import (
+    FLOAT32,
+    FLOAT64,
     FLOATS,
+    INT32,
+    INT64,
     ArrayType,
     Cotangents,
     Primitive,
@@ -27,8 +33,12 @@ from netrt.ir.primitives.base import (
     expect,
     ints,
     primitive,
+    replaced,
 )
-from netrt.ir.primitives.shapes import Pad, Slice, move_axis, narrow, pad
+from netrt.ir.primitives.matmul import Matmul
+from netrt.ir.primitives.shapes import Pad, Slice, Unfold, move_axis, narrow, pad
+
+_MOST_DEPTHWISE_TAPS = 64  # each takes a few nodes
 
 
 class Sliding(Primitive):
@@ -55,12 +65,13 @@ class Sliding(Primitive):
             counts.append(room // window.stride + 1)
         return tuple(counts)
 
-    def _expect_images(self, *operands: Typed) -> None:
+    def _expect_images(self, *operands: Typed, or_type: Any = None) -> None:
         for kernel, stride, dilation, before, after in self.windows:
             expect(min(kernel, stride, dilation) > 0 <= min(before, after), "a proper window")
         for x in operands:
             fits = len(x.shape) == 2 + len(self.windows) and x.dtype == operands[0].dtype
-            expect(fits and x.dtype.kind in FLOATS, f"{len(self.windows)}-D images", *operands)
+            fits = fits and (x.dtype.kind in FLOATS or x.dtype.type is or_type)
+            expect(fits, f"{len(self.windows)}-D images", *operands)
 
     def _expect_groups(self, groups: int, *channels: Any) -> None:
         fits = groups > 0 and all(count // groups * groups == count for count in channels)
@@ -68,9 +79,22 @@ class Sliding(Primitive):
 
     def taps(self, xp: Arrays, x: Array, fill: float = 0) -> list[Array]:
         """For each element of the kernel, the pixels that it meets: [N, *positions, C]."""
+        return _views(xp, self._padded(xp, x, fill), self.windows, self.positions(x.shape[2:]))
+
+    def patches(self, xp: Arrays, x: Array, groups: int) -> Array:
+        """A matrix for each group, with a row for each window: [groups, windows, kernel * C]."""
+        x, count = self._padded(xp, x, 0), len(self.windows)
+        for axis, window in reversed(list(enumerate(self.windows, start=1))):
+            x = Unfold(axis, *window[:3])(xp, x)
+        x = x.reshape((*x.shape[:-1], groups, x.shape[-1] // groups))
+        last = 2 * count + 1
+        x = x.transpose((last, 0, *range(1, last, 2), *range(2, last, 2), last + 1))
+        rows, depth = x.shape[1 : count + 2], x.shape[count + 2 :]
+        return x.reshape((groups, math.prod(rows), math.prod(depth)))
+
+    def _padded(self, xp: Arrays, x: Array, fill: float) -> Array:
         before, after = ([0, *(w[side] for w in self.windows), 0] for side in (-2, -1))
-        padded = pad(xp, _channels_last(x), before, after, fill)
-        return _views(xp, padded, self.windows, self.positions(x.shape[2:]))
+        return pad(xp, _channels_last(x), before, after, fill)
 
     def reverse_taps(self, xp: Arrays, y: Array, dims: Shape) -> list[Array]:
         """For each element of the kernel, y at the position from which it meets each pixel, or 0.
@@ -97,24 +121,59 @@ class Sliding(Primitive):
 
 @primitive
 class Convolve(Sliding):
-    """Images [N, C, *dims] under filters [M, C / groups, *kernel]: [N, M, *positions]."""
+    """Images [N, C, *dims] under filters [M, C / groups, *kernel]: [N, M, *positions].
+
+    Besides floats it takes int16, and then gives int32.
+    """
 
     windows: tuple[Window, ...]
     groups: int
 
     def result_type(self, x: Typed, w: Typed) -> ArrayType:
-        self._expect_images(x, w)
+        self._expect_images(x, w, or_type=np.int16)
         self._expect_groups(self.groups, w.shape[0])
         fits = x.shape[1] == w.shape[1] * self.groups and w.shape[2:] == self.kernel
         expect(fits, "filters for these channels and windows", x, w)
-        return ArrayType((x.shape[0], w.shape[0], *self.positions(x.shape[2:])), x.dtype)
+        dtype = x.dtype if x.dtype.kind == "f" else INT32
+        return ArrayType((x.shape[0], w.shape[0], *self.positions(x.shape[2:])), dtype)
 
     def evaluate(self, xp: EagerArrays, x: Any, w: Any) -> Any:
-        return xp.convolve(x, w, self.windows, self.groups)
+        if x.dtype.kind == "f":
+            return xp.convolve(x, w, self.windows, self.groups)
+        return self.evaluate(xp, x.astype(FLOAT64), w.astype(FLOAT64)).astype(INT64).astype(INT32)
 
     def decompose(self, xp: Arrays, x: Array, w: Array) -> Array:
-        y = _patches(xp, self.taps(xp, x), self.groups) @ _filters(w, self.groups).transpose(_SWAP)
-        return _as_images(y, (x.shape[0], *self.positions(x.shape[2:]), w.shape[0]))
+        shape, dtype = self.result_type(x, w)
+        if trimmed := self._without_idle_taps(xp, x, w):
+            return trimmed[0](xp, x, trimmed[1])
+        wide = FLOAT32 if dtype == np.float16 else dtype
+        if self.groups > 1 and w.shape[1] == 1 and self.window_size <= _MOST_DEPTHWISE_TAPS:
+            y = self._depthwise(xp, x.astype(wide), w.astype(wide))
+        else:
+            filters = _filters(w, self.groups).transpose(_SWAP)
+            y = Matmul(wide)(xp, self.patches(xp, x, self.groups), filters).transpose((1, 0, 2))
+        return _channels_first(y.reshape(ints((shape[0], *shape[2:], shape[1])))).astype(dtype)
+
+    def _depthwise(self, xp: Arrays, x: Array, w: Array) -> Array:
+        """Each channel's filters meet only that channel, so the channels fill the vectors."""
+        filters = w.reshape((self.groups, w.shape[0] // self.groups, self.window_size))
+        terms = [tap[..., None] * filters[..., k] for k, tap in enumerate(self.taps(xp, x))]
+        return functools.reduce(operator.add, terms)
+
+    def _without_idle_taps(self, xp: Arrays, x: Array, w: Array) -> "tuple[Convolve, Array] | None":
+        """On a short axis, some elements of the kernel meet nothing but padding."""
+        for axis, (window, dim) in enumerate(zip(self.windows, x.shape[2:], strict=True)):
+            if isinstance(dim, int):
+                kernel, stride, dilation, before, after = window
+                farthest = (window.positions(dim) - 1) * stride
+                first = max(-((farthest - before) // dilation), 0)
+                last = min((before + dim - 1) // dilation, kernel - 1)
+                before, after = before - first * dilation, after - (kernel - 1 - last) * dilation
+                if 0 < last - first + 1 < kernel and min(before, after) >= 0:
+                    window = Window(last - first + 1, stride, dilation, before, after)
+                    op = Convolve(replaced(self.windows, axis, window), self.groups)
+                    return op, narrow(xp, w, axis + 2, first, window.kernel)
+        return None
 
     def vjp(self, xp: Arrays, g: Array, y: Array, x: Array, w: Array) -> Cotangents:
         dx = ConvolveTransposed(self.windows, self.groups, x.shape[2:])(xp, g, w)
@@ -140,12 +199,42 @@ class ConvolveTransposed(Sliding):
         return xp.convolve_image_gradient(dy, w, ints(self.size), self.windows, self.groups)
 
     def decompose(self, xp: Arrays, dy: Array, w: Array) -> Array:
-        size, depth, channels = self.window_size, w.shape[1], w.shape[1] * self.groups
-        patches = _by_group(_channels_last(dy), self.groups) @ _filters(w, self.groups)
-        patches = patches.reshape((*patches.shape[:2], size, depth)).transpose((1, 2, 0, 3))
-        patches = patches.reshape((dy.shape[0], *dy.shape[2:], size * channels))
-        shares = [narrow(xp, patches, dy.ndim - 1, k * channels, channels) for k in range(size)]
-        return self.overlaid(xp, shares, ints(self.size))
+        """The pixels a stride apart, a phase, are one plain convolution of dy. None adds zeros."""
+        channels, depth = w.shape[0] // self.groups, w.shape[1]
+        flipped = move_axis(w.reshape((self.groups, channels, depth, *self.kernel)), 2, 1)
+        flipped = flipped.reshape((self.groups * depth, channels, *self.kernel))
+        rounds = [-(-dim // x.stride) for dim, x in zip(ints(self.size), self.windows, strict=True)]
+
+        def interleaved(phases: tuple[int, ...]) -> Array:
+            """[N, rounds, phases, rounds, phases, ..., C], with one phase on the first axes."""
+            if len(phases) == len(rounds):
+                y = _channels_last(self._phase(xp, dy, flipped, phases, rounds))
+                return y.reshape((y.shape[0], *(n for x in rounds for n in (x, 1)), y.shape[-1]))
+            stride = self.windows[len(phases)].stride
+            parts = [interleaved((*phases, phase)) for phase in range(stride)]
+            return xp.concatenate(parts, 2 * len(phases) + 2)
+
+        x = interleaved(())
+        whole = [count * window.stride for count, window in zip(rounds, self.windows, strict=True)]
+        x = x.reshape((x.shape[0], *whole, x.shape[-1]))
+        shape = (x.shape[0], *self.size, x.shape[-1])
+        return _channels_first(Slice((0,) * x.ndim, (1,) * x.ndim, shape)(xp, x))
+
+    def _phase(
+        self, xp: Arrays, dy: Array, w: Array, phases: Sequence[int], rounds: Sequence[int]
+    ) -> Array:
+        shape, dy, windows = (dy.shape[0], w.shape[0], *rounds), _channels_last(dy), []
+        axes = enumerate(zip(self.windows, phases, rounds, strict=True), start=1)
+        for axis, ((kernel, stride, dilation, before, _), phase, count) in axes:
+            taps = [k for k in range(kernel) if (phase + before - k * dilation) % stride == 0]
+            if not taps:
+                return xp.full(shape, 0, dy.dtype)
+            common = math.gcd(stride, dilation)
+            w = narrow(xp, w, axis + 1, taps[-1], len(taps), -stride // common)
+            windows.append(Window(len(taps), 1, dilation // common))
+            first = (phase + before - taps[-1] * dilation) // stride
+            dy = _stretch(xp, dy, axis, first, count + windows[-1].span - 1, kernel * dilation)
+        return Convolve(tuple(windows), self.groups)(xp, _channels_first(dy), w)
 
     def vjp(self, xp: Arrays, g: Array, y: Array, dy: Array, w: Array) -> Cotangents:
         by_dy = Convolve(self.windows, self.groups)(xp, g, w)
@@ -172,7 +261,7 @@ class ConvolveFilters(Sliding):
 
     def decompose(self, xp: Arrays, x: Array, dy: Array) -> Array:
         rows = _by_group(_channels_last(dy), self.groups).transpose(_SWAP)
-        dw = rows @ _patches(xp, self.taps(xp, x), self.groups)
+        dw = rows @ self.patches(xp, x, self.groups)
         return _channels_first(dw.reshape((dy.shape[1], *self.kernel, x.shape[1] // self.groups)))
 
     def vjp(self, xp: Arrays, g: Array, y: Array, x: Array, dy: Array) -> Cotangents:
@@ -256,12 +345,13 @@ def _filters(w: Array, groups: int) -> Array:
     return _channels_last(w).reshape((groups, w.shape[0] // groups, math.prod(w.shape[1:])))
 
 
-def _as_images(by_group: Array, shape: Shape) -> Array:
-    return _channels_first(by_group.transpose((1, 0, 2)).reshape(shape))
-
-
-def _patches(xp: Arrays, taps: Sequence[Array], groups: int) -> Array:
-    return xp.concatenate([_by_group(tap, groups) for tap in taps], 2)
+def _stretch(xp: Arrays, x: Array, axis: int, first: int, count: int, reach: int) -> Array:
+    """Along an axis, `count` entries from `first` on, with zeros for up to `reach` beyond it."""
+    beyond = first + count - x.shape[axis]
+    after = max(beyond, 0) if isinstance(beyond, int) else reach + 1 + max(first, 0)
+    before, none = max(-first, 0), (0,) * x.ndim
+    x = pad(xp, x, replaced(none, axis, before), replaced(none, axis, after))
+    return narrow(xp, x, axis, first + before, count)
 
 
 def _views(xp: Arrays, padded: Array, windows: Sequence[Window], positions: Shape) -> list[Array]:

@@ -111,6 +111,11 @@ class Translation:
                 return b("Expand", x, b.vector(node.shape))
             case p.Slice() as op:
                 return _sliced(b, x, op, node.inputs[0].shape)
+            case p.Unfold(axis, kernel, stride, dilation):
+                starts = b("Mul", b.numbers_below(node.shape[axis]), b.scalar(stride))
+                starts = b("Unsqueeze", starts, b.constant([1]))
+                places = b("Add", starts, b.constant(np.arange(kernel) * dilation))
+                return b("Gather", x, places, axis=axis)
             case p.Concat(axis):
                 return b("Concat", *operands, axis=axis)
             case p.Reduce() as op:
