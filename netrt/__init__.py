@@ -1,18 +1,21 @@
 """netrt: a runtime for operator nets that compiles any recurrent cell into one native loop."""
 
-import sys
+from typing import TYPE_CHECKING
 
-from netrt import core, functions, workspace
-from netrt.deploy.export import export
-from netrt.deploy.predictor import Predictor
-from netrt.deploy.streaming.stream import Stream
 from netrt.errors import Error
-from netrt.models import attention, brew, optimizer, recurrent, rnn_cell
-from netrt.models.beam_search import beam_search
-from netrt.models.model_helper import ModelHelper
-from netrt.models.parallel import data_parallel
-from netrt.models.scan import scan
-from netrt.runtime import Workspace, profile
+from netrt.lazy import on_demand
+
+if TYPE_CHECKING:
+    from netrt import core, functions, workspace
+    from netrt.deploy.export import export
+    from netrt.deploy.predictor import Predictor
+    from netrt.deploy.streaming.stream import Stream
+    from netrt.models import attention, brew, optimizer, recurrent, rnn_cell
+    from netrt.models.beam_search import beam_search
+    from netrt.models.model_helper import ModelHelper
+    from netrt.models.parallel import data_parallel
+    from netrt.models.scan import scan
+    from netrt.runtime import Workspace, profile
 
 __all__ = [
     "Error",
@@ -35,8 +38,17 @@ __all__ = [
     "workspace",
 ]
 
-# As with `os.path`, so that `from netrt.brew import fc` works.
-sys.modules.update(
-    (module.__name__.replace(".models.", "."), module)
-    for module in (attention, brew, optimizer, recurrent, rnn_cell)
+__getattr__, __dir__ = on_demand(
+    __name__,
+    {
+        "ModelHelper": "netrt.models.model_helper",
+        "Predictor": "netrt.deploy.predictor",
+        "Stream": "netrt.deploy.streaming.stream",
+        "Workspace": "netrt.runtime",
+        "beam_search": "netrt.models.beam_search",
+        "data_parallel": "netrt.models.parallel",
+        "export": "netrt.deploy.export",
+        "profile": "netrt.runtime",
+        "scan": "netrt.models.scan",
+    },
 )

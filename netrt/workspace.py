@@ -12,8 +12,9 @@ from netrt.formats.wire import decode
 from netrt.graph.scope import CurrentDeviceScope
 from netrt.proto import DeviceOption, NetDef, OperatorDef
 from netrt.runtime import checkpoints
+from netrt.runtime.blobs import blob_name
 from netrt.runtime.current import WORKSPACES
-from netrt.runtime.workspace import NetLike, Workspace, blob_name
+from netrt.runtime.workspace import NetLike, Workspace
 
 __all__ = [
     "Blobs",

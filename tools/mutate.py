@@ -1,13 +1,13 @@
-"""Damage nets, files, snapshots and feeds at random, and report whatever netrt takes badly.
+"""Damage nets, ONNX graphs, files, snapshots and feeds at random, and report what goes wrong.
 
     python tools/mutate.py --cases 100000              the project's own small models
     python tools/mutate.py FOLDER...                   the stored cases below these folders
     python tools/mutate.py --first 1234 --cases 1      replay one seed, with the same folders
 
 A case must give a result or a netrt.Error, the same interpreted and compiled, within its time and
-its memory limit. Compiled code runs between guard pages. A stored case is a folder with inputs.npz,
-expected.npz and a model. The short run in tests/mutation has the same code. It needs the extra
-`dev`, and a POSIX system.
+its memory limit. Compiled code runs between guard pages. A stored case is a folder with inputs.npz
+and a model; Caffe2's pair needs expected.npz too. The short run in tests/mutation has the same
+code. It needs the extra `dev`, and a POSIX system.
 """
 
 import argparse

@@ -89,7 +89,8 @@ def public_api() -> Iterator[str]:
     names = [name for name in found if not re.search(r"__main__|proto\.\w+_pb2", name)]
     described = {}
     for name in sorted(["netrt", *names], key=lambda name: (name.count("."), name)):
-        module = importlib.import_module(name)
+        if (module := importlib.import_module(name)).__name__ != name:  # a second name for it
+            continue
         for public in sorted([*vars(module).get("__all__", ()), *HANDED_OUT.get(name, ())]):
             yield from describe(f"{name}.{public}", getattr(module, public), described)
     for name, subcommand in sorted(command.commands.items()):

@@ -8,7 +8,7 @@ import numpy as np
 
 from netrt.cli.outline import Outline, is_runnable
 from netrt.cli.text import first_line
-from netrt.deploy.feeds import Feeder
+from netrt.deploy.feeds import feeder_for
 from netrt.deploy.model import TensorType
 from netrt.deploy.streaming.analysis import analyze
 from netrt.deploy.streaming.refusal import CannotStream
@@ -38,7 +38,7 @@ class Survey:
         self.outline, self.model = outline, outline.model
         self._net = placed(self.model.net, HOST)
         stored = {name: Described(x.shape, x.dtype) for name, x in self.model.input_types.items()}
-        self.inputs = stored | Feeder(self.model, {}).blobs(given)
+        self.inputs = stored | feeder_for(self.model, {}).blobs(given)
         self.types: list[dict[str, Described]] = []
         self.problems: list[str] = []
         self.compiling: list[tuple[str, str]] = []

@@ -14,9 +14,10 @@ import numpy as np
 from netrt.cli.array_files import Given, write_arrays
 from netrt.cli.text import first_line, printable, table, type_of
 from netrt.deploy.caffe2.folder import find_init_net, find_predict_net
-from netrt.deploy.feeds import Feeder
+from netrt.deploy.feeds import feeder_for
 from netrt.deploy.files import read_model, write_model
-from netrt.deploy.predictor import Predictor
+from netrt.deploy.input_shapes import InputShapes
+from netrt.deploy.onnx.model import OnnxModel
 from netrt.devices.device import HOST
 from netrt.errors import Error
 from netrt.formats.atomic import replacing
@@ -45,8 +46,8 @@ _allow_effects = click.option(
 def netrt() -> None:
     """Run, convert and inspect models.
 
-    A MODEL is netrt's .safetensors file, a folder with Caffe2's init_net and predict_net, or a
-    predictor's minidb.
+    A MODEL is an ONNX file, netrt's .safetensors file, a folder with Caffe2's init_net and
+    predict_net, or a predictor's minidb.
     """
 
 
@@ -61,6 +62,13 @@ def netrt() -> None:
     metavar="NAME",
     help="A blob to compute in place of the model's outputs. May be repeated.",
 )
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    metavar="OUTPUT=INPUT",
+    help="An output that is the next call's input. May be repeated.",
+)
 @_device
 @_allow_effects
 def run(
@@ -68,14 +76,27 @@ def run(
     inputs: Sequence[str],
     output: str | None,
     blobs: Sequence[str],
+    states: Sequence[str],
     device: str | None,
     allow_effects: bool,
 ) -> None:
-    """Run a model once."""
-    predictor = Predictor.load(model, device, allow_effects=allow_effects)
+    """Run a model once, or as a stream.
+
+    With --state, an input that has one axis more than the model takes is a row of chunks. They are
+    run one after the other, and their outputs are stacked.
+    """
+    from netrt.cli.frames import parse_states, run_frames
+    from netrt.deploy.predictor import Predictor
+
+    loaded = read_model(model, allow_effects=allow_effects)
+    predictor = Predictor(loaded, device, allow_effects=allow_effects)
     given = Given(inputs, predictor.inputs)
     _refuse_overwriting(output, model, given)
-    results = predictor.run(given.arrays, blobs or None)
+    if states:
+        pairs = parse_states(states, predictor.inputs)
+        results = run_frames(predictor, loaded.input_types, given.arrays, pairs, blobs or None)
+    else:
+        results = predictor.run(given.arrays, blobs or None)
     if output is None:
         _print(table(((name, type_of(x), _summary(x)) for name, x in results.items()), indent=""))
     else:
@@ -98,12 +119,14 @@ def convert(source: str, target: str, inputs: Sequence[str], allow_effects: bool
     model = read_model(source, allow_effects=allow_effects)
     given = Given(inputs, model.inputs)
     _refuse_overwriting(target, source, given)
-    feeder = Feeder(model, {})
-    if examples := feeder.blobs(given.arrays):
+    if isinstance(model, OnnxModel):
+        write_model(model, target)
+        return
+    if examples := feeder_for(model, {}).blobs(given.arrays):
         try:  # a file should not promise shapes that its net cannot take
             infer([placed(model.net, HOST)], {**model.weights, **examples})
         except Error as error:
-            feeder.shapes.blame(error, examples)
+            InputShapes(model).blame(error, examples)
             raise
     unknown = [name for name in model.inputs if name not in {*examples, *model.input_types}]
     if unknown and Path(target).suffix.lower() == ".onnx":
@@ -126,11 +149,17 @@ def show(model: str, inputs: Sequence[str], svg: str | None) -> None:
     """
     from netrt.cli.analysis import Survey
     from netrt.cli.diagram import diagram_of
+    from netrt.cli.onnx_report import onnx_report
     from netrt.cli.outline import read_outline
     from netrt.cli.report import report
     from netrt.cli.svg import to_svg
 
     outline = read_outline(model)
+    if isinstance(outline, OnnxModel):
+        if svg is not None:
+            raise Error("--svg draws only Caffe2's nets; Netron draws ONNX files")
+        _print(onnx_report(outline, Given(inputs, outline.inputs).arrays))
+        return
     given = Given(inputs, outline.may_be_fed)
     _refuse_overwriting(svg, model, given)
     analysis = Survey(outline.with_inputs(given.arrays), given.arrays)

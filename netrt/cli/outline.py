@@ -9,8 +9,9 @@ from netrt.deploy.caffe2 import signature
 from netrt.deploy.caffe2.files import run_init_net
 from netrt.deploy.caffe2.folder import find_init_net, read_lone_net, read_nets
 from netrt.deploy.caffe2.minidb import confine_loads, parts_of, read_meta
-from netrt.deploy.files import read_model
+from netrt.deploy.files import is_onnx, read_model
 from netrt.deploy.model import Model, TensorType
+from netrt.deploy.onnx.model import OnnxModel
 from netrt.errors import Error
 from netrt.formats.identify import FileKind, identify_file
 from netrt.formats.net_files import read_net
@@ -38,17 +39,20 @@ class Outline(NamedTuple):
         return self._replace(model=replace(self.model, inputs=inputs, weights=weights))
 
 
-def read_outline(path: str) -> Outline:
+def read_outline(path: str) -> Outline | OnnxModel:
     if Path(path).is_dir():
         if not find_init_net(Path(path)):
             return _lone(read_lone_net(Path(path)))
         description = "Caffe2's init net and predict net"
-    elif (kind := identify_file(path)) in _NET_KINDS:
+    elif is_onnx(Path(path), kind := identify_file(path)):
+        return OnnxModel.read(Path(path), check=False)
+    elif kind in _NET_KINDS:
         return _lone(read_net(path))
     else:
         description = "netrt's own" if kind is FileKind.SAFETENSORS else "a predictor's minidb"
     try:
-        return Outline(read_model(path), description)
+        model = read_model(path)
+        return model if isinstance(model, OnnxModel) else Outline(model, description)
     except Error:
         if not (outline := _despite_init_net(Path(path), description)):
             raise

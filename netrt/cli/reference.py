@@ -10,6 +10,7 @@ import typing
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+import netrt.graph  # noqa: F401 (for the gradients of control flow)
 from netrt.cli.text import table
 from netrt.errors import Error
 from netrt.operators.parameters import SCATTERED, OperatorParameter

@@ -28,8 +28,8 @@ def report(analysis: Survey) -> list[str]:
         f"Net {model.net.name!r}": table([("format", outline.format), *_devices(model.net)]),
         "Inputs": _typed(model.inputs, analysis.inputs, "? (--input gives an example)"),
         "Outputs": _typed(model.outputs, analysis.outputs, "?"),
-        "Weights": _weights(model.weights, outline.is_lone),
-        "Operators": _operators(model.net),
+        "Weights": weights_of(model.weights, outline.is_lone),
+        "Operators": counts_of(Counter(op.type for op in _run_by(model.net.op)), len(model.net.op)),
         "Operators that netrt lacks": table(
             (name, did_you_mean(name, OPERATORS).removeprefix("; ")) for name in lacking
         ),
@@ -38,6 +38,10 @@ def report(analysis: Survey) -> list[str]:
         "Compiling": _compiling(analysis),
         "Streaming": [f"  {analysis.streaming}"],
     }
+    return joined(sections)
+
+
+def joined(sections: Mapping[str, list[str]]) -> list[str]:
     return [line for title, body in sections.items() if body for line in ("", title, *body)][1:]
 
 
@@ -59,7 +63,7 @@ def _typed(names: Sequence[str], types: Mapping[str, Any], unknown: str) -> list
     return table((name, type_of(types.get(name)) or unknown) for name in names) or ["  none"]
 
 
-def _weights(weights: Mapping[str, Any], is_lone: bool) -> list[str]:
+def weights_of(weights: Mapping[str, Any], is_lone: bool = False) -> list[str]:
     sizes = {name: _bytes_of(x) for name, x in weights.items() if x is not None}
     largest = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_WEIGHTS]
     lines = []
@@ -82,10 +86,9 @@ def _bytes_of(value: Any) -> int:
     return len(value) if isinstance(value, bytes) else 0
 
 
-def _operators(net: NetDef) -> list[str]:
-    counts = Counter(op.type for op in _run_by(net.op))
-    nested = counts.total() - len(net.op)
-    total = f"  {len(net.op):,}" + (f", and {nested:,} in nested nets:" if nested else ":")
+def counts_of(counts: Counter[str], outermost: int) -> list[str]:
+    nested = counts.total() - outermost
+    total = f"  {outermost:,}" + (f", and {nested:,} in nested nets:" if nested else ":")
     ranked = sorted(counts, key=lambda name: (-counts[name], name))
     return [total, *_wrapped(f"{counts[name]} {name}" for name in ranked)] if counts else ["  none"]
 
@@ -98,10 +101,7 @@ def _run_by(ops: Iterable[OperatorDef]) -> Iterable[OperatorDef]:
 
 
 def _compiling(analysis: Survey) -> list[str]:
-    ops = _run_by(analysis.model.net.op)
-    if not any(op.type in OPERATORS and OPERATORS[op.type].loops for op in ops):
-        return ["  nothing: a net without a recurrent loop is interpreted, unless NETRT_JIT=all"]
-    return table(analysis.compiling) or ["  not known"]
+    return table(analysis.compiling) or ["  no operator is in the way"]
 
 
 def _wrapped(items: Iterable[str]) -> list[str]:

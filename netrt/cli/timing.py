@@ -1,6 +1,5 @@
 """Measuring a model in its steady state."""
 
-import contextlib
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,18 +10,18 @@ from numpy.typing import NDArray
 
 from netrt.cli.text import counted, table, type_of
 from netrt.deploy.model import Model, TensorType
+from netrt.deploy.onnx.model import OnnxModel
 from netrt.deploy.predictor import Predictor
 from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.runtime.profiling import Profile, profile
-from netrt.runtime.settings import jit_mode
 
 # Each phase has so many runs, and ends after the least of them once it has taken so long.
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 200, 0.5
 
 
 def measure(
-    model: Model, given: Mapping[str, Any], device: str | None, allow_effects: bool
+    model: Model | OnnxModel, given: Mapping[str, Any], device: str | None, allow_effects: bool
 ) -> tuple[list[str], Profile]:
     """Lines on the inputs and the time of a run, and the profile of a typical run."""
     missing = [name for name in model.inputs if name not in given]
@@ -30,11 +29,6 @@ def measure(
         raise Error(f"the file tells no type or shape of {', '.join(unknown)}: pass --input")
     predictor = Predictor(model, device, allow_effects=allow_effects)
     feeds, origins = _feeds_that_run(predictor, model, given)
-    if jit_mode(None) == "auto":  # it would compile in the end, after up to thousands of runs
-        with contextlib.suppress(Error):  # a loop does not compile, and the profile will say why
-            eager = Predictor(model, device, jit="always", allow_effects=allow_effects)
-            eager.run(feeds)
-            predictor = eager
 
     def profiled() -> Profile:
         with profile() as recording:
@@ -67,7 +61,7 @@ def _repeat(action: Callable[[], Any]) -> list[tuple[float, Any]]:
 
 
 def _feeds_that_run(
-    predictor: Predictor, model: Model, given: Mapping[str, Any]
+    predictor: Predictor, model: Model | OnnxModel, given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """All inputs, and how each of those that were not given was made."""
     types = {name: model.input_types[name] for name in model.inputs if name not in given}

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import llvmlite
 
-MOST_FILES, MOST_BYTES = 1024, 256 << 20
+MOST_FILES, MOST_BYTES = 1024, 1 << 30
 _SUFFIX = ".netrt-code"
 
 
 def cached(description: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` gives. Apart from the compiler itself, it must depend only on `description`."""
+    """What `make` gives. Apart from netrt itself, it must depend only on `description`."""
     folder = _folder()
     if folder is None:
         return make()
@@ -25,7 +25,7 @@ def cached(description: str, make: Callable[[], bytes]) -> bytes:
     path = folder / f"{key.hexdigest()}{_SUFFIX}"
 
     def checksum(payload: bytes) -> bytes:
-        return hashlib.sha256(key.digest() + payload).digest()
+        return hashlib.sha256(key.digest() + hashlib.sha256(payload).digest()).digest()
 
     with contextlib.suppress(OSError):
         stored = _read_if_private(path)
@@ -36,8 +36,9 @@ def cached(description: str, make: Callable[[], bytes]) -> bytes:
             return payload
     payload = make()
     with contextlib.suppress(OSError):  # a full or read-only disk only costs time
-        _write(path, checksum(payload) + payload)
-        _evict(folder)
+        if len(payload) < MOST_BYTES // 2:
+            _write(path, checksum(payload), payload)
+            _evict(folder)
     return payload
 
 
@@ -55,9 +56,9 @@ def _folder() -> Path | None:
 def _compiler_digest() -> bytes:
     digest = hashlib.sha256(f"{llvmlite.__version__} {sys.version} {object.__basicsize__}".encode())
     package = Path(__file__).parent.parent
-    for source in sorted(x for part in ("compiler", "ir") for x in (package / part).rglob("*")):
-        if source.suffix in (".py", ".cuh"):
-            digest.update(source.read_bytes())
+    for folder, _, names in sorted(os.walk(package)):
+        for name in sorted(name for name in names if name.endswith((".py", ".cuh"))):
+            digest.update(Path(folder, name).read_bytes())
     return digest.digest()
 
 
@@ -71,13 +72,13 @@ def _read_if_private(path: Path) -> bytes:
         return file.read() if private and stat.S_ISREG(status.st_mode) else b""
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write(path: Path, *parts: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # With the same suffix, so that one left by a crash is evicted in time.
     descriptor, name = tempfile.mkstemp(_SUFFIX, dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
+            file.writelines(parts)
         Path(name).replace(path)
     finally:
         Path(name).unlink(missing_ok=True)

@@ -33,11 +33,12 @@ def to_kernels(
     graph: Graph,
     tile_matmuls: Pass,
     is_native: Callable[[Node], bool] = lambda node: False,
-    dense: bool = False,
+    frozen: bool = False,
 ) -> Schedule:
     """`tile_matmuls` is the back end's: it turns each `Matmul` into what it has code for.
 
-    With `dense` each output is row-major, in memory of its own. Otherwise it may be any view.
+    `frozen` code has its weights as constants. It keeps nothing of an input between calls, and each
+    output is row-major in memory of its own, where it may otherwise be any view.
     """
     passes: dict[str, Pass] = {
         "decompose": functools.partial(decompose, is_native=is_native),
@@ -53,7 +54,9 @@ def to_kernels(
         if graph != before:
             verify(graph)
         log_stage(name, functools.partial(_change, before, graph))
-    return schedule(tuple(Node(Dense(), [x]) for x in graph) if dense else graph)
+    if frozen:
+        return schedule(tuple(Node(Dense(), [x]) for x in graph), keeps_packs=False)
+    return schedule(graph)
 
 
 def log_stage(stage: str, result: Callable[[], str]) -> None:

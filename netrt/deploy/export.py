@@ -12,13 +12,13 @@ from netrt.errors import Error
 from netrt.formats.arguments import find_argument
 from netrt.graph import rewrite
 from netrt.graph.blobs import Blob, BlobReference
+from netrt.ir.pytree import is_array
 from netrt.models.extract import ExtractPredictorNet
-from netrt.operators.pytree import is_array
 from netrt.operators.registry import OPERATORS
 from netrt.proto import NetDef, OperatorDef
-from netrt.runtime.blobs import as_array
+from netrt.runtime.blobs import as_array, blob_name
 from netrt.runtime.current import current_workspace
-from netrt.runtime.workspace import HasProto, Workspace, blob_name
+from netrt.runtime.workspace import HasProto, Workspace
 
 Names: TypeAlias = Blob | Iterable[Blob]
 Inputs: TypeAlias = Names | Mapping[Any, object]

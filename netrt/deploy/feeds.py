@@ -1,17 +1,22 @@
 """What passes between a caller and a deployed net: neither may change the other's memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from netrt.deploy.input_shapes import InputShapes
 from netrt.deploy.model import Model
 from netrt.devices.device import HOST, Device, device_of, gpu_arrays
 from netrt.errors import Error, did_you_mean
-from netrt.operators.pytree import is_array
-from netrt.runtime.blobs import DLPACK_GPUS, as_array, check_room, checked_copy
-from netrt.runtime.workspace import blob_name
+from netrt.ir.pytree import is_array
+from netrt.runtime.blobs import (
+    DLPACK_GPUS,
+    KIND_OF_ARRAY,
+    as_array,
+    blob_name,
+    check_room,
+    checked_copy,
+)
 
 _SMALL_BYTES = 1 << 14  # copying these is quicker than finding out whether it is needed
 
@@ -19,18 +24,33 @@ _SMALL_BYTES = 1 << 14  # copying these is quicker than finding out whether it i
 class Feeder:
     """Turns a caller's inputs into blobs of the types, and on the devices, that a model expects."""
 
-    def __init__(self, model: Model, devices: Mapping[str, Device]) -> None:
-        self.shapes = InputShapes(model)
-        self._inputs = {name: devices.get(name, HOST) for name in model.inputs}
-        self._dtypes = {name: kind.dtype for name, kind in model.input_types.items()}
-        floats = [x.dtype for x in model.weights.values() if is_array(x) and x.dtype.kind == "f"]
-        self._precision = max(floats, key=lambda dtype: dtype.itemsize, default=None)
-        self._gpus = {device.gpu for device in devices.values() if device != HOST}
+    def __init__(
+        self,
+        inputs: Mapping[str, Device],
+        dtypes: Mapping[str, np.dtype[Any]] | None = None,
+        precision: np.dtype[Any] | None = None,
+        devices: Iterable[Device] = (),
+        check_shape: Callable[[str, Any], None] | None = None,
+    ) -> None:
+        """`precision` is that of the weights, for the inputs whose types are not known."""
+        self._inputs, self._dtypes, self._precision = inputs, dtypes or {}, precision
+        self._gpus = {device.gpu for device in (*devices, *inputs.values()) if device != HOST}
+        self._check_shape = check_shape
         self._ready = {
             name: dtype
             for name, dtype in self._dtypes.items()
             if self._inputs.get(name) == HOST and not dtype.hasobject
         }
+
+    def check(self, blobs: Mapping[str, Any], needed: Iterable[str], shapes: bool = True) -> None:
+        """That these inputs are among the blobs, in the shapes that the model declares."""
+        if missing := [repr(name) for name in needed if name not in blobs and name in self._inputs]:
+            raise Error(f"no value was given for the input {', '.join(missing)}")
+        for name, x in blobs.items():
+            if not is_array(x) or x.dtype.hasobject:
+                raise Error(f"expected numbers as the input {name!r}, got a string")
+            if shapes and self._check_shape:
+                self._check_shape(name, x)
 
     def blobs(self, feeds: Mapping[Any, object]) -> dict[str, Any]:
         try:
@@ -78,6 +98,8 @@ class Feeder:
                 f"the model has no input {name!r}{did_you_mean(name, self._inputs)} "
                 f"(its inputs are {self._listed()})"
             )
+        if type(value) is np.ndarray and name in self._ready and self._ready[name].kind == "u":
+            return self._converted(name, checked_copy(name, value))  # wider than a blob may be
         array = as_array(name, value, self._inputs[name])
         if not is_array(array):
             return array
@@ -105,6 +127,25 @@ class Feeder:
 
     def _listed(self) -> str:
         return ", ".join(map(repr, self._inputs)) or "none"
+
+
+def feeder_for(model: Model, devices: Mapping[str, Device]) -> Feeder:
+    """`devices` has where each blob is first needed, if not on the host."""
+    floats = [x.dtype for x in model.weights.values() if is_array(x) and x.dtype.kind == "f"]
+    return Feeder(
+        {name: devices.get(name, HOST) for name in model.inputs},
+        {name: kind.dtype for name, kind in model.input_types.items()},
+        max(floats, key=lambda dtype: dtype.itemsize, default=None),
+        devices.values(),
+    )
+
+
+def kind_of(feeds: Mapping[Any, Any]) -> Hashable:
+    """Their names, in order, and their types and shapes. None unless they are all arrays."""
+    try:
+        return *feeds, *map(KIND_OF_ARRAY, feeds.values())
+    except (AttributeError, TypeError):
+        return None
 
 
 def frozen(name: str, value: Any, device: Device) -> Any:

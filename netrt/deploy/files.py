@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from netrt.deploy.model import Model, TensorType
+from netrt.deploy.onnx.model import OnnxModel, require_onnx
 from netrt.errors import Error, did_you_mean
 from netrt.formats.atomic import PathLike
 from netrt.formats.identify import FileKind, identify_file
-from netrt.operators.pytree import is_array
+from netrt.ir.pytree import is_array
 
 # Whoever writes these means a file, and should not get a folder of that name.
 _OTHER_SUFFIXES = {".pb", ".pbtxt", ".minidb", ".db", ".pt", ".pth", ".pkl", ".npz", ".h5", ".bin"}
 
 
-def read_model(path: PathLike, *, allow_effects: bool = False) -> Model:
+def read_model(path: PathLike, *, allow_effects: bool = False) -> Model | OnnxModel:
     path = _as_path(path)
     if path.is_dir():
         from netrt.deploy.caffe2.files import read_pair
@@ -27,6 +28,8 @@ def read_model(path: PathLike, *, allow_effects: bool = False) -> Model:
         from netrt.deploy.safetensors_file import read_safetensors
 
         return read_safetensors(path)
+    if is_onnx(path, kind):
+        return OnnxModel.read(path)
     if kind is FileKind.MINIDB:
         from netrt.deploy.caffe2.files import read_minidb
 
@@ -34,17 +37,27 @@ def read_model(path: PathLike, *, allow_effects: bool = False) -> Model:
     advice = {
         FileKind.BINARY_NET: ": pass the folder that has both init_net and predict_net",
         FileKind.TEXT_NET: ": pass the folder that has both init_net and predict_net",
-        FileKind.ONNX: ", which netrt writes for other runtimes but does not read",
     }
     raise Error(
-        f"expected {str(path)!r} as a model (netrt's .safetensors, a folder or a minidb), "
+        f"expected {str(path)!r} as a model (.onnx, netrt's .safetensors, a folder or a minidb), "
         f"got {kind}{advice.get(kind, '')}"
     )
 
 
-def write_model(model: Model, path: PathLike, examples: Mapping[str, Any] | None = None) -> None:
+def is_onnx(path: Path, kind: FileKind) -> bool:
+    """A file need not start with its IR version, and then looks like any other message."""
+    is_message = kind in (FileKind.UNKNOWN, FileKind.BINARY_NET)
+    return kind is FileKind.ONNX or (is_message and path.suffix.lower() == ".onnx")
+
+
+def write_model(
+    model: Model | OnnxModel, path: PathLike, examples: Mapping[str, Any] | None = None
+) -> None:
     """`examples` tell the types of inputs, in place of those that the model knows."""
     path, given = _as_path(path), (examples or {}).items()
+    if isinstance(model, OnnxModel):
+        _write_onnx_model(model, path)
+        return
     types = {name: TensorType(x.dtype, x.shape) for name, x in given if is_array(x)}
     types = {**model.input_types, **types}
     model = replace(
@@ -56,7 +69,7 @@ def write_model(model: Model, path: PathLike, examples: Mapping[str, Any] | None
 
         write_safetensors(model, path)
     elif suffix == ".onnx":
-        from netrt.deploy.onnx import write_onnx
+        from netrt.deploy.onnx.export import write_onnx
 
         write_onnx(model, path)
     elif _is_meant_as_a_file(suffix) or path.is_file():
@@ -68,6 +81,23 @@ def write_model(model: Model, path: PathLike, examples: Mapping[str, Any] | None
         from netrt.deploy.caffe2.files import write_pair
 
         write_pair(model, path)
+
+
+def _write_onnx_model(model: OnnxModel, path: Path) -> None:
+    if path.suffix.lower() == ".safetensors":
+        from netrt.deploy.safetensors_file import write_safetensors
+
+        write_safetensors(model, path)
+    elif path.suffix.lower() == ".onnx":
+        require_onnx("writing an ONNX file")
+        from netrt.onnx.writing.file import write_with_initializers
+
+        write_with_initializers(*model.stored, path)
+    else:
+        raise Error(
+            f"expected a path that ends in .safetensors or .onnx, got {str(path)!r}: "
+            "an ONNX model cannot become Caffe2's two nets"
+        )
 
 
 def _is_meant_as_a_file(suffix: str) -> bool:

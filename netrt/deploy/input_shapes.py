@@ -8,7 +8,7 @@ import numpy as np
 from netrt.deploy.model import Model
 from netrt.devices.device import HOST
 from netrt.errors import Error
-from netrt.operators.pytree import is_array
+from netrt.ir.pytree import is_array
 from netrt.runtime.function import placed
 
 

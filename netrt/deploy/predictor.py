@@ -1,35 +1,26 @@
 """Serving a model."""
 
-import functools
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from netrt.deploy.effects import refuse_effects
-from netrt.deploy.feeds import Feeder, frozen
 from netrt.deploy.files import read_model
 from netrt.deploy.model import Model
-from netrt.deploy.streaming.long_runs import LongRuns
-from netrt.deploy.streaming.refusal import CannotStream
+from netrt.deploy.onnx.model import OnnxModel
+from netrt.deploy.served import Outputs, Served
+from netrt.deploy.served_onnx import ServedOnnx
+from netrt.deploy.streaming.feedback import FeedbackStream
 from netrt.deploy.streaming.stream import Stream
-from netrt.deploy.subgraph import Loaded, Subgraph, devices_of_blobs
-from netrt.devices.device import HOST, parse_device
-from netrt.errors import Error, did_you_mean
-from netrt.graph import rewrite
-from netrt.graph.blobs import Blob, BlobReference
-from netrt.locks import ForkSafeLock
-from netrt.operators.definition import is_known_argument
+from netrt.devices.device import parse_device
+from netrt.errors import Error
 from netrt.proto import DeviceOption, NetDef
-from netrt.runtime.blobs import as_array
-from netrt.runtime.function import placed
+from netrt.runtime.blobs import blob_name
 from netrt.runtime.settings import JitMode, jit_mode
-from netrt.runtime.workspace import blob_name
 
 if TYPE_CHECKING:
-    from netrt.deploy.streaming.chunks import Stepper
-
-
-_MOST_ROUTES = 32
+    from netrt.graph.blobs import Blob
 
 
 class Predictor:
@@ -37,35 +28,22 @@ class Predictor:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | OnnxModel,
         device: str | DeviceOption | None = None,
         *,
         jit: JitMode | None = None,
         allow_effects: bool = False,
     ) -> None:
-        if not isinstance(model, Model):
+        self._served: Served
+        if isinstance(model, OnnxModel):
+            self._served = ServedOnnx(model, parse_device(device), jit_mode(jit))
+        elif isinstance(model, Model):
+            from netrt.deploy.served_net import ServedNet  # with all the operators
+
+            chosen = None if device is None else parse_device(device)
+            self._served = ServedNet(model, chosen, jit_mode(jit), allow_effects)
+        else:
             raise Error("a Predictor is made from a file, with Predictor.load(path)")
-        self._net = (
-            placed(model.net, parse_device(device))
-            if device is not None
-            else rewrite.clone(model.net)
-        )
-        devices = devices_of_blobs(self._net)
-        _without_unknown_arguments(self._net)
-        if not allow_effects:
-            refuse_effects(self._net, "predict net")
-        weights = {
-            name: frozen(name, x, devices.get(name, HOST)) for name, x in model.weights.items()
-        }
-        self._loaded = Loaded(weights, model.inputs, jit_mode(jit))
-        self._feeder = Feeder(model, devices)
-        self._runs_to = functools.lru_cache(_MOST_ROUTES)(
-            functools.partial(_new_runs, self._loaded, self._net)  # no cycle: `del` frees weights
-        )
-        self._whole = self._runs_to(model.outputs)
-        self._steppers: dict[tuple[str, ...], Stepper] = {}
-        self._analysing = ForkSafeLock()
-        self._input_types = model.input_types
 
     @classmethod
     def load(
@@ -76,7 +54,7 @@ class Predictor:
         jit: JitMode | None = None,
         allow_effects: bool = False,
     ) -> Self:
-        """Open netrt's `.safetensors` file, a folder with Caffe2's two nets, or a minidb.
+        """Open an `.onnx` or `.safetensors` file, a folder with Caffe2's two nets, or a minidb.
 
         Args:
             device: "cpu", "cuda" or "cuda:1", for all operators. By default, as the net says.
@@ -88,17 +66,19 @@ class Predictor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the net and the weights, and compiles for itself."""
-        weights = {name: as_array(name, x, HOST) for name, x in self._loaded.weights.items()}
-        parts = weights, self.inputs, self.outputs, dict(self._input_types)
-        return _unpickled, (type(self), self._net.SerializeToString(), self._loaded.jit, *parts)
+        served = self._served
+        if isinstance(model := served.model, OnnxModel):
+            return _unpickled_onnx, (type(self), model, str(served.device), served.jit)
+        parts = model.weights, model.inputs, model.outputs, model.input_types
+        return _unpickled, (type(self), model.net.SerializeToString(), served.jit, *parts)
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return self._loaded.inputs
+        return self._served.inputs
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return self._whole.subgraph.outputs
+        return self._served.outputs
 
     def run(
         self, inputs: Mapping[Any, object], outputs: Blob | Iterable[Blob] | None = None
@@ -108,77 +88,62 @@ class Predictor:
         An input is an array, a list, or anything with `__dlpack__`. The results are NumPy arrays,
         or stay on the GPU if an input came from there.
         """
-        runs = self._runs(outputs)
-        blobs = self._feeder.blobs(inputs)
-        try:
-            results = runs.run(blobs)
-        except Error as error:
-            self._feeder.shapes.blame(error, blobs)
-            raise
-        return self._feeder.outputs(runs.subgraph.outputs, results, inputs)
+        return self._served.run(inputs, None if outputs is None else _names(outputs))
+
+    def prepare(self, *examples: Mapping[Any, object]) -> None:
+        """Compile now, so that no call with such inputs has to. It runs each example once.
+
+        An axis whose size differs between the examples is compiled for all sizes.
+        """
+        listed = [each for x in examples for each in (x if isinstance(x, list | tuple) else [x])]
+        if not listed:
+            raise Error("expected at least one dict of example inputs")
+        self._served.prepare(listed)
 
     def stream(
         self,
         inputs: Mapping[Any, object] | None = None,
         outputs: Blob | Iterable[Blob] | None = None,
+        *,
+        states: Mapping[str, str] | None = None,
+        time_axes: Mapping[str, int] | None = None,
     ) -> Stream:
-        """A new stream, which carries the states from each chunk of a sequence to the next.
+        """A new stream, which carries states from each chunk of a sequence to the next.
+
+        By default those are the states of the model's loops.
 
         Args:
-            inputs: those that are the same for every chunk, such as initial states.
+            inputs: those that are the same for every chunk, and the first values of states.
+            states: for a model that takes one chunk: from each output that is a state to the
+                input that it is fed to. A state starts as zeros, and is not among the results.
+            time_axes: for a model that takes whole sequences: each such input's time axis.
         """
-        from netrt.deploy.streaming.stateful import check_operators  # loads the tracer
-
-        subgraph = self._runs(outputs).subgraph
-        fixed = self._feeder.copies({} if inputs is None else inputs)
-        if subgraph.outputs not in self._steppers:
-            check_operators(subgraph.net)
-            try:
-                self._stepper(subgraph, {name: x.zeros() for name, x in self._input_types.items()})
-            except CannotStream:
-                raise
-            except Error:  # the file tells no shapes, or none that fit: the first chunk will
-                pass
-        return Stream(
-            self._feeder, fixed, subgraph.outputs, functools.partial(self._stepper, subgraph)
-        )
-
-    def _runs(self, outputs: Blob | Iterable[Blob] | None) -> LongRuns:
-        if outputs is None:
-            return self._whole
-        listed = [outputs] if isinstance(outputs, str | bytes | BlobReference) else outputs
-        return self._runs_to(tuple(dict.fromkeys(map(blob_name, listed))))
-
-    def _stepper(self, subgraph: Subgraph, examples: Mapping[str, Any]) -> "Stepper":
-        """All streams with the same outputs share one."""
-        from netrt.deploy.streaming.chunks import Stepper  # loads the tracer
-
-        with self._analysing:
-            if subgraph.outputs not in self._steppers:
-                if len(self._steppers) >= _MOST_ROUTES:
-                    self._steppers.clear()
-                self._steppers[subgraph.outputs] = Stepper(subgraph, examples)
-            return self._steppers[subgraph.outputs]
+        served, names = self._served, None if outputs is None else _names(outputs)
+        for what, given in ("states", states), ("time_axes", time_axes):
+            if not isinstance(given, Mapping | None):
+                raise Error(f"expected a dict as {what}, got a {type(given).__name__}")
+        if states is not None and time_axes is not None:
+            raise Error("expected states, for a model of one chunk, or time_axes, but not both")
+        fixed = {} if inputs is None else served.feeder.copies(inputs)
+        if states is not None:
+            return FeedbackStream(served.wiring(states, names), fixed)
+        if time_axes is not None:
+            return served.time_stream(time_axes, fixed, names)
+        return served.loop_stream(fixed, names)
 
 
-def _new_runs(loaded: Loaded, net: NetDef, outputs: tuple[str, ...]) -> LongRuns:
-    made = (name for op in net.op for name in rewrite.blobs_written(op))
-    known = {*loaded.inputs, *loaded.weights, *made}
-    for name in outputs:
-        if name not in known:
-            raise Error(f"the model has no blob {name!r}{did_you_mean(name, sorted(known))}")
-    return LongRuns(Subgraph(loaded, net, outputs))
+def _names(outputs: Blob | Iterable[Blob]) -> Outputs:
+    if isinstance(outputs, str | bytes) or not isinstance(outputs, Iterable):
+        return (blob_name(outputs),)
+    return tuple(dict.fromkeys(map(blob_name, outputs)))
+
+
+# Pickles name these.
 
 
 def _unpickled(cls: type[Predictor], net: bytes, jit: JitMode, *parts: Any) -> Predictor:
     return cls(Model(NetDef.FromString(net), *parts), jit=jit, allow_effects=True)
 
 
-def _without_unknown_arguments(net: NetDef) -> None:
-    """They have been warned of once, and the net is prepared again for each choice of outputs."""
-    for op in net.op:
-        known = [argument for argument in op.arg if is_known_argument(op, argument.name)]
-        if len(known) < len(op.arg):
-            del op.arg[:]
-            op.arg.extend(known)
-        rewrite.edit_held_nets(op, _without_unknown_arguments)
+def _unpickled_onnx(cls: type[Predictor], model: OnnxModel, device: str, jit: JitMode) -> Predictor:
+    return cls(model, device, jit=jit)

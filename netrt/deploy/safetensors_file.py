@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from netrt.deploy.model import Model, TensorType
+from netrt.deploy.onnx.model import OnnxModel
 from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.formats.atomic import replacing
@@ -24,37 +25,25 @@ from netrt.ir.storage import from_bytes
 from netrt.operators.control.programs import net_of, program_in
 from netrt.proto import TensorProto
 
-_WITH_NET, VERSION = 1, 2  # the latter has a program instead
+_WITH_NET, VERSION = 1, 2  # the latter has a program or an ONNX graph instead
 # One entry holds all, since safetensors writes several in a different order every time.
 _KEY = "netrt"
 _RESERVED_NAME = "__metadata__"
 _MOST_HEADER_BYTES = 100_000_000  # safetensors writes a longer header, but does not read it
 
 
-def write_safetensors(model: Model, path: Path) -> None:
+def write_safetensors(model: Model | OnnxModel, path: Path) -> None:
     tensors: dict[str, NDArray[Any]] = {}
     weights = {}
     for name, value in model.weights.items():
         stored = unused_name(f"{name}_", model.weights) if name == _RESERVED_NAME else name
         encoding, tensors[stored] = _encoded(value)
         weights[name] = [stored, encoding]
-    types = {name: kind.to_json() for name, kind in model.input_types.items()}
-    code: dict[str, Any] = {
-        "version": _WITH_NET,
-        "net": _text(model.net.SerializeToString(deterministic=True)),
-    }
-    if program := program_in(model.net):
-        code = {"version": VERSION, "program": _text(program), "name": model.net.name}
-    description = code | {
-        "inputs": list(model.inputs),
-        "outputs": list(model.outputs),
-        "input_types": types,
-        "weights": weights,
-    }
+    description = _code(model) | {"weights": weights}
     text = _as_json(description | {"sha256": _checksum(description, tensors)})
     if 2 * len(text) > _MOST_HEADER_BYTES:
         raise Error(
-            f"the net itself takes {model.net.ByteSize():,} bytes, too many for a safetensors "
+            f"the net itself takes {len(text):,} bytes as text, too many for a safetensors "
             "header: keep large constants in blobs, not in the arguments of its operators"
         )
     with replacing(path) as temporary:
@@ -64,7 +53,17 @@ def write_safetensors(model: Model, path: Path) -> None:
             raise Error(f"{str(path)!r} cannot be written: {error}") from None
 
 
-def read_safetensors(path: Path) -> Model:
+def _code(model: Model | OnnxModel) -> dict[str, Any]:
+    if isinstance(model, OnnxModel):
+        return {"version": VERSION, "onnx": _text(model.stored[0])}
+    code = {"version": _WITH_NET, "net": _text(model.net.SerializeToString(deterministic=True))}
+    if program := program_in(model.net):
+        code = {"version": VERSION, "program": _text(program), "name": model.net.name}
+    types = {name: kind.to_json() for name, kind in model.input_types.items()}
+    return code | {"inputs": [*model.inputs], "outputs": [*model.outputs], "input_types": types}
+
+
+def read_safetensors(path: Path) -> Model | OnnxModel:
     try:
         check_allocation([path.stat().st_size], np.uint8)
         with safetensors.safe_open(path, "np") as file:
@@ -101,11 +100,17 @@ def _description(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
     return description
 
 
-def _model(description: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Model:
+def _model(
+    description: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]
+) -> Model | OnnxModel:
     weights = {
         name: _decoded(encoding, tensors[stored])
         for name, (stored, encoding) in description["weights"].items()
     }
+    if description["version"] == VERSION and "onnx" in description:
+        model = OnnxModel.of(base64.b64decode(description["onnx"]), weights)
+        _ = model.inputs  # which checks it
+        return model
     types = {name: TensorType.from_json(x) for name, x in description["input_types"].items()}
     inputs, outputs = (tuple(map(str, description[key])) for key in ("inputs", "outputs"))
     if description["version"] == _WITH_NET:
@@ -124,6 +129,8 @@ def _encoded(value: Any) -> tuple[str, NDArray[Any]]:
         return "bytes", np.frombuffer(value, np.uint8)
     if value.dtype.hasobject:
         return "TensorProto", np.frombuffer(tensor_to_proto(value).SerializeToString(), np.uint8)
+    if value.dtype.type.__module__ != "numpy":  # such as bfloat16, from an ONNX file
+        raise Error(f"netrt's file cannot hold a weight of {value.dtype}")
     # safetensors would store a strided array wrongly, with no error.
     return "tensor", np.asarray(value, value.dtype.newbyteorder("<"), order="C")
 

@@ -35,7 +35,9 @@ class Subgraph:
         self.may_chunk = any(call.record.loops or call.program for call in calls) and all(
             call.device == HOST for call in calls
         )
-        self._function = NetFunction(self.net, self.outputs, loaded.jit, constants=weights)
+        self._function = NetFunction(
+            self.net, self.outputs, loaded.jit, constants=weights, whole=True
+        )
 
     def run(self, blobs: Blobs, admit: Callable[[Blobs], None] | None = None) -> list[Any]:
         """The results share their memory with nothing else.
@@ -48,6 +50,10 @@ class Subgraph:
         if admit:
             admit(blobs)
         return unshared(self.outputs, self._function(blobs))
+
+    def expect(self, examples: Sequence[Blobs]) -> None:
+        """An axis whose size differs between these is dynamic from now on."""
+        self._function.expect_sizes(examples)
 
     def require(self, blobs: Blobs) -> None:
         for name in self.inputs:

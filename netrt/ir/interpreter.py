@@ -51,7 +51,7 @@ class Interpreter:
             if isinstance(node.op, p.Input):
                 self.values[node] = inputs[node.op.index]
             else:
-                self._evaluate(node)
+                self.evaluate(node)
             for dead in last_read.get(node, ()):
                 self.values.pop(dead, None)
         return [self.values[node] for node in graph]
@@ -69,13 +69,13 @@ class Interpreter:
                 case p.Capture():
                     self.values[node] = self.values[node.inputs[0]]
                 case _:
-                    self._evaluate(node)
+                    self.evaluate(node)
         return self.values_of(results)
 
     def values_of(self, nodes: Sequence[Node]) -> list[Array]:
         return [self.values[node] for node in nodes]
 
-    def _evaluate(self, node: Node) -> None:
+    def evaluate(self, node: Node) -> None:
         match node.op:
             case p.Loop(Scan() as scan):
                 self._scan(node, scan)

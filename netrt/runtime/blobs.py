@@ -4,6 +4,7 @@ An array in a store is never written to, so blobs share memory freely, and an ar
 its version. The exception is `writable`, which hands out memory only while no other blob sees it.
 """
 
+import operator
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,9 +17,10 @@ from netrt.devices.device import HOST, Device, device_of, gpu_arrays, moved
 from netrt.devices.memory import SMALL_BYTES, check_allocation
 from netrt.errors import Error
 from netrt.formats.tensors import BLOB_DTYPES
-from netrt.operators.pytree import flatten, is_array
+from netrt.ir.pytree import flatten, is_array
 
 _NUMERIC_DTYPES = BLOB_DTYPES - {np.dtype(object)}
+KIND_OF_ARRAY = operator.attrgetter("__class__", "shape", "dtype")
 DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
@@ -196,3 +198,7 @@ def from_blob(name: str, value: Any) -> Any:
     if isinstance(value, bytes):
         return value
     return f"{name}: {'no value yet' if value is None else value}"
+
+
+def blob_name(name: object) -> str:
+    return name.decode() if isinstance(name, bytes) else str(name)

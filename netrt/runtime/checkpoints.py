@@ -10,8 +10,8 @@ from netrt.formats.atomic import PathLike
 from netrt.formats.blob_files import read_blobs, write_blobs
 from netrt.formats.blob_protos import Assembly, Encoding, blob_to_protos
 from netrt.formats.wire import decode
+from netrt.ir.pytree import is_array
 from netrt.operators.io.checkpoints import can_be_saved, from_stored, to_stored
-from netrt.operators.pytree import is_array
 from netrt.proto import BlobProto, DeviceOption
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.random_state import RandomState

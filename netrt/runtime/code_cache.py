@@ -1,15 +1,14 @@
 """The specializations of one segment, and finding the one that fits some values."""
 
-import operator
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, cast
 
 from netrt.devices.memory import OverLimit
+from netrt.ir.pytree import flatten, layout_of
 from netrt.ir.tracing.trace import Axis
-from netrt.operators.pytree import flatten, layout_of
+from netrt.runtime.blobs import KIND_OF_ARRAY
 from netrt.runtime.specialization import Runner, Specialization
 
-KIND_OF_ARRAY = operator.attrgetter("__class__", "shape", "dtype")
 _MOST_SPECIALIZATIONS = 16
 _MOST_RUNNERS = 512
 _VALUES_BEFORE_SYMBOLIC = 3  # the code is specialized on a dim until it has had so many
@@ -24,6 +23,7 @@ class CodeCache:
         self._dims: dict[Axis, set[int]] = {}
         self._latest: dict[str | int, Hashable] = {}  # the shapes that were last compiled for
         self._added = 0
+        self._dynamic: set[Axis] = set()  # whatever their sizes so far
 
     def ready(self, values: list[Any]) -> Runner | None:
         return self._runners.get(_shapes(values))
@@ -69,9 +69,15 @@ class CodeCache:
                     if len(seen) < _VALUES_BEFORE_SYMBOLIC:
                         seen.add(dim)
 
+    def expect_sizes(self, examples: Sequence[Mapping[str, Any]]) -> None:
+        for values in examples:
+            self.note_dims(cast(Values, values))
+        self._dynamic |= {axis for axis, seen in self._dims.items() if len(seen) > 1}
+
     @property
     def varying(self) -> set[Axis]:
-        return {axis for axis, seen in self._dims.items() if len(seen) >= _VALUES_BEFORE_SYMBOLIC}
+        often = {axis for axis, seen in self._dims.items() if len(seen) >= _VALUES_BEFORE_SYMBOLIC}
+        return often | self._dynamic
 
 
 def _shapes(values: list[Any]) -> Hashable:

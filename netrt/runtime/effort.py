@@ -10,8 +10,8 @@ from typing import Any
 
 from netrt.ir.dims import evaluate
 from netrt.ir.program import Mismatch, Program
+from netrt.ir.pytree import is_array
 from netrt.ir.regions import Region, Scan
-from netrt.operators.pytree import is_array
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.calls import Call
 

@@ -13,6 +13,8 @@ from netrt.runtime.interpreter import Blobs
 from netrt.runtime.liveness import Kept, live_after
 from netrt.runtime.segments import Compilable, Interpreted, Segment, run_segments, uncompiled
 
+WHOLE = "whole"  # a Predictor's "auto": as "all", but what does not compile is interpreted
+
 
 class Executor:
     """`kept` has the blobs that are read after a run. By default any may be."""
@@ -33,20 +35,21 @@ def _segments(calls: list[Call], jit: str, kept: Kept = None) -> list[Segment]:
         call.run_nested = _Nested(call, jit).run
     # Without a loop, NumPy's own kernels do nearly as well as compiled code would.
     loops = {call.device for call in calls if call.has_loop}
-    if jit == "never" or (jit != "all" and not loops):
+    is_whole = jit in ("all", WHOLE)
+    if jit == "never" or (not is_whole and not loops):
         return [Interpreted(calls, "the jit mode is 'never'" if loops else None, kept)]
-    eager = jit != "auto"
+    strict = jit not in ("auto", WHOLE)
     kept_after = live_after(calls, kept)
     segments: list[Segment] = []
     groups = itertools.groupby(calls, lambda call: (call.device, obstacle_to_compiling(call)))
     for (device, obstacle), group in groups:
         run = list(group)
         if obstacle:
-            segments += [uncompiled(call, obstacle, eager, kept_after[call]) for call in run]
-        elif jit != "all" and device not in loops:
+            segments += [uncompiled(call, obstacle, strict, kept_after[call]) for call in run]
+        elif not is_whole and device not in loops:
             segments.append(Interpreted(run, None, kept_after[run[-1]]))
         else:
-            segments.append(Compilable(run, eager, kept_after[run[-1]]))
+            segments.append(Compilable(run, jit != "auto", kept_after[run[-1]], strict))
     return segments
 
 

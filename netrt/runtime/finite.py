@@ -12,7 +12,7 @@ from typing import Any
 from netrt.devices.arrays import Array, Arrays, Step, StepFunction
 from netrt.devices.device import device_of
 from netrt.errors import Error
-from netrt.operators.pytree import is_array
+from netrt.ir.pytree import is_array
 from netrt.runtime.calls import Call
 
 

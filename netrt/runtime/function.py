@@ -11,9 +11,8 @@ from netrt.operators.random import RandomKey, run_key
 from netrt.operators.tensor.copies import TO_HOST
 from netrt.proto import CPU, CUDA, DeviceOption, NetDef
 from netrt.runtime import profiling
-from netrt.runtime.blobs import BlobStore
-from netrt.runtime.code_cache import KIND_OF_ARRAY
-from netrt.runtime.executor import Executor
+from netrt.runtime.blobs import KIND_OF_ARRAY, BlobStore
+from netrt.runtime.executor import WHOLE, Executor
 from netrt.runtime.segments import Compilable
 from netrt.runtime.settings import checks_finite, jit_mode
 
@@ -34,6 +33,7 @@ class NetFunction:
     Args:
         device: where all operators run, whatever the net says.
         constants: blobs that every call reads. A call cannot replace them.
+        whole: in the mode "auto", compile all that can be at the first call, loops or not.
     """
 
     def __init__(
@@ -43,11 +43,13 @@ class NetFunction:
         jit: str | None = None,
         device: Device | None = None,
         constants: Mapping[str, Any] | None = None,
+        whole: bool = False,
     ) -> None:
         net = rewrite.clone(net) if device is None else placed(net, device)
         self._constants = dict(constants or {})
         self.outputs = tuple(outputs)
-        self._executor = Executor(net, jit_mode(jit), checks_finite(None), frozenset(outputs))
+        mode = WHOLE if whole and jit_mode(jit) == "auto" else jit_mode(jit)
+        self._executor = Executor(net, mode, checks_finite(None), frozenset(outputs))
         self._runs = itertools.count()
         self._changing = [
             name for name in rewrite.free_blobs(net.op) if name not in self._constants
@@ -71,6 +73,12 @@ class NetFunction:
         for segment in self._executor.segments:
             if isinstance(segment, Compilable):
                 segment.resume(None)
+
+    def expect_sizes(self, examples: Sequence[Mapping[str, Any]]) -> None:
+        """An axis whose size differs between these inputs is dynamic from now on."""
+        for segment in self._executor.segments:
+            if isinstance(segment, Compilable):
+                segment.cache.expect_sizes(examples)
 
     def quickly(self, blobs: Mapping[str, Any]) -> list[Any] | None:
         """The outputs as new arrays, for a small call like one that has run compiled; else None."""

@@ -12,16 +12,17 @@ from netrt.errors import Error
 from netrt.formats.tensors import data_type_of, dtype_of
 from netrt.formats.wire import decode
 from netrt.ir import build
+from netrt.ir.pytree import flatten, is_array, unflatten
 from netrt.ir.tracing.guards import Guards
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.definition import free_blobs
-from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
+from netrt.runtime.blobs import blob_name
 from netrt.runtime.calls import Call, prepare
 from netrt.runtime.traced_calls import UntraceableCall, trace_call
-from netrt.runtime.workspace import NetLike, Workspace, _serialized, blob_name
+from netrt.runtime.workspace import NetLike, Workspace, _serialized
 
 
 class Described:

@@ -13,9 +13,9 @@ from netrt.devices.memory import SMALL_BYTES, check_shape, note_allocation
 from netrt.devices.mirrors import may_be_extents
 from netrt.devices.queued import STRETCH, run_queued
 from netrt.errors import Error, did_you_mean
+from netrt.ir.pytree import flatten, is_array, unflatten
 from netrt.operators.control.merging import Maybe
 from netrt.operators.control.scopes import Scope
-from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
 from netrt.runtime import profiling

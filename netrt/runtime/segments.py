@@ -57,10 +57,12 @@ class Interpreted:
 
 
 class Compilable:
-    """With `eager` it compiles at the first run, and a loop that cannot be compiled is an error."""
+    """With `eager` it compiles at the first run. If `strict`, a loop that it cannot is an error."""
 
-    def __init__(self, calls: Sequence[Call], eager: bool, kept: Kept = None) -> None:
-        self.calls, self._eager, self._kept = calls, eager, kept
+    def __init__(
+        self, calls: Sequence[Call], eager: bool, kept: Kept = None, strict: bool = False
+    ) -> None:
+        self.calls, self._eager, self._kept, self._strict = calls, eager, kept, strict
         self._kept_after = live_after(calls, kept)
         self._free = free_blobs(call.op for call in calls)
         self._reads: list[str] = []  # those of the free blobs that existed when last looked for
@@ -86,7 +88,7 @@ class Compilable:
             if not ran and (parts := self._run_slowly(blobs, key)):
                 return parts
         except OverLimit as error:  # the code's own: an operator's would be an OperatorError
-            if self._eager:
+            if self._strict:
                 Interpreted(self.calls).run(BlobStore(blobs), key)  # to name an operator if it can
                 raise Error(f"the compiled code of {self.calls[-1]}: {error}") from None
             return [Interpreted(self.calls, f"compiled, {error}", self._kept)]
@@ -156,7 +158,7 @@ class Compilable:
             raise
         except Exception as fault:  # the compiler's own, which must not cost the user a result
             reason = f"the compiler failed with {fault!r}"
-            if self._eager:
+            if self._strict:
                 raise Error(f"{reason} (NETRT_JIT=auto would interpret the net)") from fault
             _LOG.warning("%s; the net is interpreted", reason, exc_info=True)
             self._parts = [Interpreted(self.calls, reason, self._kept)]
@@ -178,9 +180,11 @@ class Compilable:
         # This raises if the input is at fault. Control flow may run for long, and says so itself.
         Interpreted(self.calls[: at + (not call.record.control_flow)]).run(BlobStore(blobs), key)
         parts: list[Segment] = [
-            Compilable(self.calls[:at], self._eager, self._kept_after[self.calls[at - 1]]),
-            uncompiled(call, reason, self._eager, self._kept_after[call]),
-            Compilable(self.calls[at + 1 :], self._eager, self._kept),
+            Compilable(
+                self.calls[:at], self._eager, self._kept_after[self.calls[at - 1]], self._strict
+            ),
+            uncompiled(call, reason, self._strict, self._kept_after[call]),
+            Compilable(self.calls[at + 1 :], self._eager, self._kept, self._strict),
         ]
         self._parts = [part for part in parts if part.calls]
 

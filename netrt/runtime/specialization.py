@@ -12,23 +12,24 @@ from netrt.errors import Error
 from netrt.ir.dims import evaluate
 from netrt.ir.graph import walk
 from netrt.ir.program import Program
+from netrt.ir.pytree import PyTree, emptied, flatten, is_array, layout_of
+from netrt.ir.tracing.recorder import WIDEST_WINDOW
 from netrt.ir.tracing.trace import Axis, NewInput, trace
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.control.merging import Maybe
-from netrt.operators.pytree import PyTree, emptied, flatten, is_array, layout_of
 from netrt.operators.random import RandomKey
 from netrt.picking import picker
 from netrt.runtime import profiling
 from netrt.runtime.blobs import BlobStore
 from netrt.runtime.calls import Call
+from netrt.runtime.timed import run_timed
 from netrt.runtime.traced_blobs import TracedBlobs
 from netrt.runtime.traced_calls import trace_call
 
 if TYPE_CHECKING:  # a back end is loaded when it is first needed
-    from netrt.compiler.cpu.executable import Executable, Instance, Shortcut
+    from netrt.compiler.cpu.executable import Executable, Shortcut
     from netrt.compiler.cuda.executable import Executable as GpuExecutable
-    from netrt.compiler.schedule.layout import Binding
 
 
 # Given the values of a segment's reads, it stores the outputs. False: the interpreter must decide.
@@ -36,8 +37,6 @@ Runner = Callable[[list[Any], BlobStore], bool]
 
 # An output this large gives up its last value before the run, so that both are never held at once.
 _BULKY_BYTES = 1 << 18
-# Windows are unrolled, and a convolution with a wider one would take minutes to compile.
-_WIDEST_WINDOW = 1024
 
 
 def compile_program(program: Program, device: Device) -> "Executable | GpuExecutable":
@@ -91,8 +90,8 @@ class Specialization:
                 try:
                     blobs.check_devices(call)
                     trace_call(call, blobs, key, tracer)
-                    if tracer.widest_window > _WIDEST_WINDOW:
-                        raise Error(f"its window has over {_WIDEST_WINDOW} elements")
+                    if tracer.widest_window > WIDEST_WINDOW:
+                        raise Error(f"its window has over {WIDEST_WINDOW} elements")
                 except Error as error:
                     raise TraceFailure(call, str(error)) from error
             # A branch that declares an output and never writes it leaves it as it is.
@@ -150,7 +149,9 @@ class Specialization:
             except IndexError:
                 instance = self._executable.instance()
             if recording := profiling.ACTIVE.get():
-                results = self._run_timed(instance, binding, inputs, recording)
+                results = run_timed(
+                    self.name, self._executable, instance, binding, inputs, recording
+                )
             else:
                 results = instance.run(binding, inputs)
             self._idle.append(instance)
@@ -192,30 +193,6 @@ class Specialization:
         binding, places = executable.bind(symbols), [labels.index(x) for x in changing]
         wanted = [executable.layout.outputs[self._plain.index(name)] for name in outputs]
         return executable.shortcut(binding, inputs, places, wanted)
-
-    def _run_timed(
-        self,
-        instance: "Instance",
-        binding: "Binding",
-        inputs: Sequence[Any],
-        recording: profiling.Profile,
-    ) -> Sequence[Any] | None:
-        if self._device != HOST:  # a GPU's kernels are for its own profiler
-            start, results = time.perf_counter(), instance.run(binding, inputs)
-            profiling.record("region", self.name, start)
-            return results
-        kernels = cast("Executable", self._executable).kernels
-        clocks = np.zeros(1 + len(kernels), np.int64)
-        start = time.perf_counter()
-        results = instance.run(binding, inputs, clocks)
-        profiling.record("region", self.name, start)
-        whole, *ticks = clocks.tolist()
-        tick = recording.events[-1].seconds / max(whole, 1)
-        for name, count in zip(kernels, ticks, strict=True):
-            if count:
-                recording.events.append(profiling.Event("kernel", name, start, count * tick))
-                start += count * tick
-        return results
 
     def _check_types(self, symbols: Mapping[str, int]) -> None:
         """Fused code might not store a value past the memory limit, but would take for ever."""

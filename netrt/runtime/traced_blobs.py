@@ -7,9 +7,9 @@ import numpy as np
 
 from netrt.devices.device import HOST, Device, device_of
 from netrt.errors import Error
+from netrt.ir.pytree import flatten, unflatten
 from netrt.ir.tracing.trace import NewInput
 from netrt.operators.definition import free_blobs
-from netrt.operators.pytree import flatten, unflatten
 from netrt.runtime.blobs import device_of_blob
 from netrt.runtime.calls import Call
 

@@ -4,9 +4,9 @@ from typing import cast
 
 from netrt.devices import Arrays
 from netrt.errors import Error
+from netrt.ir.pytree import PyTree
 from netrt.ir.tracing.traced import Traced, Untraceable
 from netrt.ir.tracing.tracer import Tracer
-from netrt.operators.pytree import PyTree
 from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call
 from netrt.runtime.interpreter import Blobs, interpret

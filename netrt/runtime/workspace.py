@@ -16,7 +16,7 @@ from netrt.graph.rewrite import all_operators
 from netrt.operators.random import run_key
 from netrt.proto import DeviceOption, NetDef, OperatorDef
 from netrt.runtime import checkpoints
-from netrt.runtime.blobs import device_of_blob, from_blob, to_blob
+from netrt.runtime.blobs import blob_name, device_of_blob, from_blob, to_blob
 from netrt.runtime.executor import Executor
 from netrt.runtime.random_state import RandomState, Runs, Seeds
 from netrt.runtime.segments import Compilable
@@ -202,10 +202,6 @@ class _Blobs(Mapping[str, Blob]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
-
-
-def blob_name(name: object) -> str:
-    return name.decode() if isinstance(name, bytes) else str(name)
 
 
 def _serialized(net: object) -> bytes:

@@ -21,13 +21,13 @@ def test_a_minidb_converts(netrt):
 
 
 def test_onnx_needs_examples_only_where_the_file_has_no_shapes(netrt):
-    onnxruntime = pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxruntime")
+    from tests.deploy.onnx.harness import Written
+
     assert "--input" in netrt.error("convert", "lstm", "model.onnx")
     netrt("convert", "lstm", "model.safetensors", "--input", "in.npz")
     netrt("convert", "model.safetensors", "model.onnx")
-    session = onnxruntime.InferenceSession("model.onnx")
-    names = [output.name for output in session.get_outputs()]
-    assert_as_recorded(dict(zip(names, session.run(names, arrays_in("in.npz")), strict=True)))
+    assert_as_recorded(Written("model.onnx").run(arrays_in("in.npz")))
 
 
 def test_examples_are_taken_as_a_predictor_takes_them(netrt):

@@ -67,7 +67,7 @@ def test_a_minidb_has_all_that_the_net_reads(tmp_path, name):
             predictor_exporter.save_to_db("minidb", tmp_path / path, meta)
             ws.run(core.CreateOperator("UniformFill", [], ["noise"]))
     assert (tmp_path / "model").read_bytes() == (tmp_path / "again").read_bytes()
-    assert_same(Predictor.load(tmp_path / "model").run(feeds), {"y": ws.fetch("y")})
+    assert_same(Predictor.load(tmp_path / "model", jit="never").run(feeds), {"y": ws.fetch("y")})
     with workspace.WorkspaceGuard(Workspace()), core.NameScope("elsewhere"):
         net = predictor_exporter.prepare_prediction_net(tmp_path / "model", "minidb")
         workspace.blobs.update(feeds)

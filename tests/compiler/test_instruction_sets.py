@@ -96,7 +96,7 @@ def test_the_clock_times_the_kernels():
     arrays = inputs(200, 16, 64)
     trace = traced(cell, *arrays)
     executable = backend.compile_program(trace.program, host())
-    clocks = np.zeros(1 + len(executable.kernels), np.int64)
+    clocks = np.zeros(1 + len(executable.descriptions), np.int64)
     Instance(executable).run(executable.bind(trace.match(arrays)), arrays, clocks)
     assert 0 < clocks[1:].sum() <= clocks[0]
 

@@ -55,7 +55,7 @@ def test_a_training_net_is_exported_in_test_mode_with_its_statistics(file, tmp_p
     net_before = model.net.Proto().SerializeToString()
     blobs_before = {name: made.workspace._value(name) for name in made.workspace.blobs}
 
-    predictor = Predictor.load(made.export(tmp_path / file))
+    predictor = Predictor.load(made.export(tmp_path / file), jit="never")
     assert model.net.Proto().SerializeToString() == net_before
     assert all(made.workspace._value(name) is value for name, value in blobs_before.items())
     assert predictor.outputs == ("y",)

@@ -156,7 +156,7 @@ def test_a_pickled_predictor_serves_and_streams(predictor):
 def test_the_weights_go_with_the_predictor(tmp_path):
     predictor = MODEL.predictor(tmp_path, jit="never")
     predictor.run(MODEL.inputs)
-    weight = weakref.ref(predictor._loaded.weights["scores_w"])
+    weight = weakref.ref(predictor._served._loaded.weights["scores_w"])
     gc.disable()
     try:
         del predictor
@@ -175,11 +175,11 @@ def test_a_call_during_the_first_does_not_close_the_short_way(tmp_path, monkeypa
 
     monkeypatch.setattr(Packings, "claim", overtaken)
     assert_same(predictor.run(MODEL.inputs), EXPECTED)
-    assert predictor._whole.subgraph._function.quickly(MODEL.inputs)
+    assert predictor._served._whole.subgraph._function.quickly(MODEL.inputs)
 
 
 def test_threads_that_pack_at_once_keep_one_copy():
-    layout = SimpleNamespace(stale_bits=[1], constants=[], packed_bytes=64)
+    layout = SimpleNamespace(stale_bits=[1], constants=b"", packed_bytes=64)
     packings, weights = Packings(layout), [normal(4, 4)]
     first, second = (packings.claim(weights, None)[0] for _ in range(2))
     assert first is not second
@@ -269,7 +269,7 @@ def test_all_unknown_operators_are_listed_at_loading():
         (b"", "an empty file"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n", "Git LFS pointer"),
         (b"\x80\x04\x95", "a pickle file"),
-        (b"\x08\x09\x12\x05netrt", "an ONNX file"),
+        (b"\x08\x09\x12\x05netrt", "ONNX graph has no outputs"),
         (MODEL.net.Proto().SerializeToString(), "a NetDef: pass the folder"),
     ],
 )

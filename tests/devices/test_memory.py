@@ -159,10 +159,11 @@ def test_a_shape_from_a_corner_of_a_huge_array(refused):
 @pytest.mark.parametrize("kernel", [50, 500])
 def test_a_wide_window_is_left_to_the_interpreter(kernel, caplog):
     workspace = Workspace(jit="all")
-    workspace.feed("x", ones(1, 1, kernel, kernel))
+    workspace.feed("x", ones(1, 1, 1, 1))
+    workspace.feed("w", ones(1, 1, kernel, kernel))
     with caplog.at_level(logging.INFO, "netrt.runtime"):
-        workspace.run(Op("Conv", ["x", "x"], "y", kernel=kernel))
-    assert workspace.fetch("y").item() == kernel**2
+        workspace.run(Op("ConvTranspose", ["x", "w"], "y", kernel=kernel, stride=kernel - 1))
+    assert workspace.fetch("y").sum() == kernel**2
     assert "is not compiled" in caplog.text and "its window has" in caplog.text
 
 

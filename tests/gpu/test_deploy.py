@@ -68,7 +68,8 @@ def test_a_run_is_over_when_it_returns(fake_cupy, tmp_path):
     model = ModelHelper("model")
     y = model.net.Reshape(["x", "shape"], ["y", "old"])[0]
     model = trained(model, {"x": normal(6), "shape": np.array([2, 3])}, [y])
-    predictor, x = model.predictor(tmp_path, device="cuda"), fake_cupy.array(model.inputs["x"])
+    predictor = model.predictor(tmp_path, device="cuda", jit="never")
+    x = fake_cupy.array(model.inputs["x"])
     with traffic() as counts:
         predictor.run({"x": x, "shape": [2, 3]})
     assert counts == {"sync": 1}

@@ -36,16 +36,14 @@ def in_onnx_runtime(program, arrays):
     import onnx
 
     from netrt.onnx.writing import write_program
-    from tests.deploy.onnx.harness import session_of
+    from tests.deploy.onnx.harness import Written
 
     outputs = {f"output {name}": node for name, node in program.outputs.items()}
     program = dataclasses.replace(program, outputs=outputs)
     with tempfile.TemporaryDirectory() as folder:
         write_program(program, path := Path(folder) / "program.onnx")
         onnx.checker.check_model(path, full_check=True)
-        return session_of(path.read_bytes()).run(
-            None, dict(zip(program.inputs, arrays, strict=True))
-        )
+        return [*Written(path).run(dict(zip(program.inputs, arrays, strict=True))).values()]
 
 
 def check_each(run, ops, function, arrays):

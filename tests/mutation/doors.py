@@ -18,6 +18,7 @@ from netrt.formats.minidb import read_records, write_records
 from netrt.formats.net_files import read_net
 from netrt.proto import BlobProto
 from netrt.proto.metanet_pb2 import MetaNetDef
+from tests.mutation.onnx_graphs import OnnxSubject, damage_graph
 
 
 def in_workspace(subject, mutator, folder):
@@ -112,13 +113,36 @@ def stream(subject, mutator, folder):
     return run
 
 
-DOORS = {in_workspace: 8, own_file: 4, pair: 2, stream: 3, checkpoint: 1, predictor_minidb: 1}
+def onnx_file(subject, mutator, folder):
+    path, inputs = folder / "model.onnx", subject.inputs
+    if isinstance(subject, OnnxSubject):
+        path.write_bytes(subject.data)
+    else:
+        write_model(_model(subject), path)
+    how = mutator.random.choice(["graph"] * 7 + ["inputs"] * 2 + ["bytes"])
+    if how == "inputs":
+        return _predicting(path, inputs, mutator.blobs(inputs))
+    data = path.read_bytes()
+    path.write_bytes(mutator.bytes(data) if how == "bytes" else damage_graph(data, mutator))
+    return _predicting(path, inputs)
+
+
+DOORS = {
+    in_workspace: 8,
+    own_file: 4,
+    pair: 2,
+    stream: 3,
+    checkpoint: 1,
+    predictor_minidb: 1,
+    onnx_file: 2,
+}
 
 
 def draw_door(subject, mutator, folder):
     """A door that refuses the sound subject, as a stream does most nets, is passed over."""
     while True:
         (door,) = mutator.random.choices(list(DOORS), list(DOORS.values()))
+        door = onnx_file if isinstance(subject, OnnxSubject) else door
         mutator.log[:] = [door.__name__]
         try:
             return door(subject, mutator, folder)

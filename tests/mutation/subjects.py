@@ -17,6 +17,7 @@ from netrt.proto import NetDef
 from tests.deploy import models
 from tests.models import cell_table
 from tests.models.test_beam_search import Decoder
+from tests.mutation import onnx_graphs
 from tests.operators import table
 
 
@@ -118,8 +119,10 @@ def operator_use(index):
 
 
 def stored(folder):
-    """A folder with `inputs.npz`, `expected.npz`, and Caffe2's pair or a predictor's minidb."""
+    """A folder with `inputs.npz`, and an ONNX file, a minidb, or a pair and `expected.npz`."""
     inputs, workspace = dict(np.load(folder / "inputs.npz")), Workspace(jit="never")
+    for path in folder.glob("*.onnx"):
+        return onnx_graphs.OnnxSubject(folder.name, path.read_bytes(), inputs)
     for path in folder.glob("*.minidb"):
         model = read_model(path)
         return Subject(folder.name, model.net, dict(model.weights), inputs, list(model.outputs))
@@ -149,6 +152,7 @@ def families(folders=()):
         [*map(functools.cache, whole), *each(beam_search, ["Dot", "plain"])],
         uses,
         uses,
+        each(onnx_graphs.subject, onnx_graphs.GRAPHS),
     ]
 
 

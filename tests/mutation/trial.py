@@ -16,7 +16,7 @@ from tests.mutation.mutator import Mutator
 from tests.mutation.subjects import draw_subject
 
 # For each of netrt's loops whose length the input sets, the variable that counts its rounds.
-_COUNTERS = {"_interpret": "iteration", "scan": "t"}
+_COUNTERS = {"_interpret": "iteration", "scan": "t", "loop": "t"}
 _MANY_ROUNDS = 200  # no sound subject has so many
 # Compiled code has limits that the interpreter has not.
 _EXCUSES = ("memory limit", "is not compiled")

@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -10,14 +9,14 @@ from torch import nn
 import netrt
 from benchmarks.torch_cells import CELLS
 from netrt.torch import Recurrent
+from tests.deploy.onnx.harness import Written
 from tests.torch.trial import Step
 
 
 def run_file(path, feeds):
     if path.suffix != ".onnx":
         return netrt.Predictor.load(path).run(feeds)
-    session = onnxruntime.InferenceSession(path)
-    return dict(zip([y.name for y in session.get_outputs()], session.run(None, feeds), strict=True))
+    return Written(path).run(feeds)
 
 
 def assert_equal(results, expected):
@@ -78,7 +77,7 @@ def test_it_runs_without_pytorch_and_keeps_float64(tmp_path):
     code = (
         "import sys; sys.modules['torch'] = None; import netrt, numpy as np\n"
         "feeds = {'x': np.ones((4, 2, 3)), 'state_0': np.ones((2, 3))}\n"
-        "np.save('h', *netrt.Predictor.load('first.safetensors').run(feeds).values())"
+        "np.save('h', *netrt.Predictor.load('first.safetensors', jit='never').run(feeds).values())"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     np.testing.assert_allclose(np.load(tmp_path / "h.npy"), expected, rtol=1e-13)

@@ -13,7 +13,7 @@ from netrt.deploy.model import Model
 from netrt.devices.device import HOST, moved
 from netrt.formats.net_files import read_net
 from netrt.graph import rewrite
-from netrt.operators.pytree import is_array
+from netrt.ir.pytree import is_array
 from netrt.proto import NetDef
 from netrt.runtime.blobs import to_blob
 

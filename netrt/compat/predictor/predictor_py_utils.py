@@ -11,7 +11,7 @@ from netrt.errors import Error, did_you_mean
 from netrt.formats.arguments import find_argument, make_argument
 from netrt.formats.tensors import data_type_of
 from netrt.graph import rewrite
-from netrt.operators.pytree import is_array
+from netrt.ir.pytree import is_array
 from netrt.proto import Argument, NetDef
 from netrt.proto.caffe2_pb2 import PlanDef
 from netrt.proto.metanet_pb2 import MetaNetDef

@@ -11,19 +11,19 @@ from netrt.compiler.cpu.target import Target
 from netrt.compiler.cpu.tiling import has_kernel, tile_matmuls
 from netrt.compiler.pipeline import log_stage, stored, to_kernels
 from netrt.compiler.schedule.kernels import format_schedule, views_in
-from netrt.compiler.schedule.layout import Layout, to_bytes
+from netrt.compiler.schedule.layout import Layout, from_bytes, to_bytes
 from netrt.compiler.schedule.memory import plan_memory
 from netrt.ir.program import Program
 
 
 def compile_program(program: Program, target: Target) -> Executable:
     data = stored(program, target, lambda: to_bytes(generate(program, target)))
-    return Executable(MachineCode.from_bytes(data))
+    return Executable(MachineCode.of(*from_bytes(data)))
 
 
-def generate(program: Program, target: Target, dense: bool = False) -> MachineCode:
+def generate(program: Program, target: Target, frozen: bool = False) -> MachineCode:
     kernels = to_kernels(
-        program.graph, functools.partial(tile_matmuls, target=target), has_kernel, dense
+        program.graph, functools.partial(tile_matmuls, target=target), has_kernel, frozen
     )
     kernels = split_loops(kernels, target)
     log_stage("schedule", functools.partial(format_schedule, kernels))

@@ -1,8 +1,8 @@
 """The end of compiling: machine code, and how to call it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from netrt.compiler.schedule.layout import Layout, from_bytes
+from netrt.compiler.schedule.layout import Layout
 
 # int32_t run(void *const *blocks, int64_t stale, Pool *pool, int64_t *clocks, int (*proceed)(void))
 #
@@ -19,6 +19,6 @@ class MachineCode(NamedTuple):
     layout: Layout
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "MachineCode":
-        object_file, kernels, layout = from_bytes(data)
+    def of(cls, object_file: bytes, kernels: list[str], layout: list[Any]) -> "MachineCode":
+        """From its fields, as `from_bytes` gives them."""
         return cls(object_file, kernels, Layout(*layout))

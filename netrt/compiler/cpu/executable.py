@@ -27,7 +27,10 @@ class Executable:
     """Any number of `Instance`s share it, and its packed weights where theirs are the same."""
 
     def __init__(self, code: MachineCode) -> None:
-        self.kernels, self.layout = code.kernels, code.layout._replace(constants=b"")  # held once
+        self.descriptions, self.layout = (
+            code.kernels,
+            code.layout._replace(constants=b""),
+        )  # held once
         self._library = Library(code.object_file, [ENTRY], pool_functions())
         self.pick_outputs = picker(code.layout.outputs)
         self._entry = Entry(self._library.address(ENTRY))
@@ -56,6 +59,7 @@ class Executable:
         inputs: Sequence[_Array],
         changing: Sequence[int],
         wanted: Sequence[int],
+        most_bytes: int = _SMALL_CALL_BYTES,
     ) -> "Shortcut | None":
         """For small calls like the last, whose inputs differ only at the places `changing`.
 
@@ -64,7 +68,7 @@ class Executable:
         size = binding.scratch_bytes + sum(binding.output_bytes)
         size += sum(inputs[index].nbytes for index in changing)
         size += sum(math.prod(shape) * dtype.itemsize for shape, dtype, *_ in binding.views)
-        if size > _SMALL_CALL_BYTES or any(self.layout.stale_bits[i] for i in changing):
+        if size > most_bytes or any(self.layout.stale_bits[i] for i in changing):
             return None
         if (packing := self.packings.share(inputs)) is None:
             return None
@@ -73,9 +77,11 @@ class Executable:
         def new_memory() -> _Memory:
             slots = {index: np.empty_like(inputs[index]) for index in changing}
             given = [slots.get(index, x) for index, x in enumerate(inputs)]
-            scratch, *results = map(aligned, (binding.scratch_bytes, *binding.output_bytes))
+            scratch, *results = (
+                aligned(n, always=True) for n in (binding.scratch_bytes, *binding.output_bytes)
+            )
             blocks = (*given, binding.symbols, scratch, *packing.blocks, *results)
-            arrays = [*given, *_views(binding, blocks)]
+            arrays = [*given, *views_in(binding, blocks)]
             caller = self.caller()
             caller.point_at(blocks)
             return list(slots.values()), caller, [arrays[index] for index in wanted], blocks
@@ -83,7 +89,7 @@ class Executable:
         return Shortcut(new_memory)
 
 
-def _views(binding: Binding, blocks: Sequence[_Array]) -> list[_Array]:
+def views_in(binding: Binding, blocks: Sequence[_Array]) -> list[_Array]:
     return [
         np.ndarray(shape, dtype, blocks[block], offset, strides)
         for shape, dtype, block, offset, strides in binding.views
@@ -151,7 +157,7 @@ class Instance:
         failed = self._caller.call(stale, None if clocks is None else clocks.ctypes.data)
         if stale:  # not reached if the call is interrupted
             self._packing = self._executable.packings.complete(packing, inputs)
-        return None if failed else _views(binding, blocks)
+        return None if failed else views_in(binding, blocks)
 
 
 class Shortcut:

@@ -45,8 +45,12 @@ class Packings:
             aligned(len(layout.constants), always=True),
         )
         self._constants[: len(layout.constants)] = np.frombuffer(layout.constants, _BYTE)
+        self._constants.flags.writeable = False  # so a result that is a view of it gets copied
         self._weights = [(index, bits) for index, bits in enumerate(layout.stale_bits) if bits]
         self._latest: Packing | None = None
+        if not layout.packed_bytes:
+            self._latest = Packing(0, self._constants)
+            self._latest.sources = []
         self._lock = ForkSafeLock()
 
     def bytes_to_come(self) -> int:

@@ -18,17 +18,17 @@ from netrt.ir.program import Program
 _GRAIN = 16  # the bytes that one instruction loads from a packed matrix
 
 
-def compile_program(program: Program, device: Device) -> Executable:
+def compile_program(program: Program, device: Device, frozen: bool = False) -> Executable:
     """The disk cache keeps the source. CuPy's own keeps what NVRTC makes of it."""
     with device.current():  # which says what to install, if anything is missing
         cupy = importlib.import_module("cupy")
         target = Target.of(cupy.cuda.Device())
-    data = stored(program, target, lambda: to_bytes(generate(program, target)))
+    data = stored(program, (target, frozen), lambda: to_bytes(generate(program, target, frozen)))
     return Executable(CudaCode.from_bytes(data), cupy, device)
 
 
-def generate(program: Program, target: Target) -> CudaCode:
-    kernels = to_kernels(program.graph, tile_matmuls)
+def generate(program: Program, target: Target, frozen: bool = False) -> CudaCode:
+    kernels = to_kernels(program.graph, tile_matmuls, frozen=frozen)
     plan = plan_launches(kernels, target)
     log_stage("schedule", functools.partial(format_plan, plan))
     moments = [views_of(work) for works in (*plan.repacks, plan.body) for work in works]

@@ -28,8 +28,8 @@ from netrt.ir.graph import Graph, walk
 from netrt.ir.regions import Region, Scan, While
 
 
-def schedule(graph: Graph) -> Schedule:
-    lowering = Lowering(graph)
+def schedule(graph: Graph, keeps_packs: bool = True) -> Schedule:
+    lowering = Lowering(graph, keeps_packs=keeps_packs)
     repacks = [Repack(weight.inputs, _statements(weight.tasks)) for weight in lowering.weights]
     return Schedule(repacks, _statements(lowering.tasks), lowering.outputs)
 

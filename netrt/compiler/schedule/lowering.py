@@ -28,12 +28,14 @@ class PackedWeight(NamedTuple):
 
 
 class Lowering:
-    def __init__(self, roots: Sequence[Node], packing: bool = False) -> None:
+    def __init__(
+        self, roots: Sequence[Node], packing: bool = False, keeps_packs: bool = False
+    ) -> None:
         self.tasks: list[Task] = []
         self.weights: list[PackedWeight] = []
         self._places: dict[Node, Place] = {}
         self._homes: dict[Node, View] = {}
-        self._kept = {} if packing else _kept_weights(roots)
+        self._kept = _kept_weights(roots) if keeps_packs else {}
         nodes = walk(roots, inputs_of=lambda node: () if node in self._kept else node.inputs)
         self._owners: dict[Region, Task] = {}
         for node in (node for node in nodes if isinstance(node.op, p.Control)):

@@ -8,13 +8,14 @@ import numpy as np
 from netrt.deploy.caffe2 import signature
 from netrt.deploy.caffe2.files import check_order, run_init_net
 from netrt.deploy.effects import refuse_effects
-from netrt.deploy.feeds import Feeder, frozen, unshared
+from netrt.deploy.feeds import feeder_for, frozen, unshared
+from netrt.deploy.input_shapes import InputShapes
 from netrt.deploy.model import Model, TensorType
 from netrt.devices.device import HOST
 from netrt.errors import Error, did_you_mean
 from netrt.formats.net_files import read_net
 from netrt.graph import rewrite
-from netrt.operators.pytree import is_array
+from netrt.ir.pytree import is_array
 from netrt.proto import NetDef
 from netrt.runtime.blobs import from_blob
 from netrt.runtime.function import NetFunction
@@ -49,7 +50,7 @@ class Predictor:
             if is_array(x) and x.dtype.kind == "f":
                 types.setdefault(name, TensorType(x.dtype, x.shape))
         model = Model(net, weights, self._inputs, tuple(self._outputs), types)
-        self._feeder = Feeder(model, dict.fromkeys(self._inputs, HOST))
+        self._feeder, self._shapes = feeder_for(model, {}), InputShapes(model)
         known = set(self._needed).union(made, *map(rewrite.blobs_written, net.op))
         computed = [name for name in dict.fromkeys(self._outputs) if name in known]
         self._function = NetFunction(net, computed, device=HOST)
@@ -76,7 +77,7 @@ class Predictor:
         try:
             values = dict(zip(self._function.outputs, self._function(blobs), strict=True))
         except Error as error:
-            self._feeder.shapes.blame(error, blobs)
+            self._shapes.blame(error, blobs)
             raise
         tensors = {name: value for name, value in values.items() if is_array(value)}
         results = {name: from_blob(name, values[name]) for name in values.keys() - tensors.keys()}

@@ -14,10 +14,10 @@ from netrt.ir import build
 from netrt.ir.dims import Dim, Dims, substitute
 from netrt.ir.graph import walk
 from netrt.ir.program import Program
+from netrt.ir.pytree import flatten
 from netrt.ir.tracing.guards import Guards
 from netrt.ir.tracing.traced import Traced, Untraceable
 from netrt.ir.tracing.tracer import Tracer
-from netrt.operators.pytree import flatten
 from netrt.operators.random import RandomKey
 from netrt.runtime.calls import Call, prepare
 from netrt.runtime.traced_calls import trace_call

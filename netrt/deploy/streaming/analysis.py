@@ -13,10 +13,10 @@ from netrt.errors import Error
 from netrt.graph import rewrite
 from netrt.ir.graph import Node, walk
 from netrt.ir.primitives import replaced
+from netrt.ir.pytree import is_array
 from netrt.ir.tracing.trace import SMALLEST_SYMBOL, NewInput, Trace, trace
 from netrt.ir.tracing.traced import Traced
 from netrt.ir.tracing.tracer import Tracer
-from netrt.operators.pytree import is_array
 from netrt.operators.random import RandomKey
 from netrt.proto import DeviceOption, NetDef
 from netrt.runtime.calls import Call, prepare

@@ -147,7 +147,7 @@ class Timeline:
         if isinstance(node.op, p.Reshape):
             return self._reshaped(x, role, node, axes[0])
         for index, operand in enumerate(node.inputs):
-            mixed = _mixed_axes(node.op, index, len(operand.shape))
+            mixed = mixed_axes(node.op, index, len(operand.shape))
             if operand in sequences and sequences[operand].axis in mixed:
                 return _MIXES
         for operand, other in sequences.items():
@@ -201,7 +201,7 @@ def _belongs(node: Node, scan: Scan) -> bool:
     return encloses(scan, node.scope) or scan in control.op.regions
 
 
-def _mixed_axes(op: p.Primitive, operand: int, ndim: int) -> Collection[int]:
+def mixed_axes(op: p.Primitive, operand: int, ndim: int) -> Collection[int]:
     """Those of an operand along which an element of the result may read other places than its own.
 
     It may leave out an axis whose dim changes. What is not listed is taken to mix all.

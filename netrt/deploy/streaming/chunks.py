@@ -16,8 +16,8 @@ from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.graph import rewrite
 from netrt.ir.dims import evaluate
+from netrt.ir.pytree import is_array
 from netrt.ir.tracing.trace import Trace
-from netrt.operators.pytree import is_array
 from netrt.operators.recurrent.forward import as_rows
 from netrt.runtime.blobs import as_array, check_room
 

@@ -1,145 +1,88 @@
-"""A sequence that arrives in chunks."""
+"""What every kind of stream can do."""
 
-from collections.abc import Callable, Mapping
+import abc
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from netrt.deploy.feeds import Feeder
-from netrt.deploy.streaming.chunks import Stepper
 from netrt.devices.device import HOST
 from netrt.errors import Error
-from netrt.runtime.blobs import as_array, to_blob
-
-_FRESH = "rows_to_reset"  # in a snapshot, where the names of the states all have a slash
+from netrt.runtime.blobs import to_blob
 
 
-class Stream:
-    """The recurrent states between two chunks, for one thread at a time. See `Predictor.stream`."""
+class Stream(abc.ABC):
+    """The states between two chunks of a sequence, for one thread at a time.
 
-    def __init__(
-        self,
-        feeder: Feeder,
-        fixed: Mapping[str, Any],
-        outputs: tuple[str, ...],
-        find_stepper: Callable[[Mapping[str, Any]], Stepper],
-    ) -> None:
-        self._feeder, self._fixed, self._outputs = feeder, fixed, outputs
-        self._find_stepper = find_stepper
-        self._stepper: Stepper | None = None  # while the states can go in as they are
-        self._states: dict[str, Any] = {}
-        self._fresh: NDArray[np.bool_] | None = None
+    `Predictor.stream` makes one.
+    """
 
+    @abc.abstractmethod
     def run(self, inputs: Mapping[Any, object]) -> dict[str, Any]:
-        """The outputs for the next steps. After an error, the stream is as it was.
+        """The outputs for the next chunk. After an error, the stream is as it was."""
 
-        Sequence lengths count from the start of this chunk.
-        """
-        blobs = self._feeder.blobs(inputs)
-        if self._fixed:
-            blobs = {**self._fixed, **blobs}
+    @property
+    def delay(self) -> int:
+        """By how many of their own steps the outputs come late, because the model looks ahead."""
+        return 0
+
+    def flush(self) -> dict[str, Any]:
+        """End the sequence, and give the outputs that waited for look-ahead. Another may follow."""
+        self.reset()
+        return {}
+
+    def prepare(self, *chunks: Mapping[Any, object]) -> None:
+        """Compile now for chunks like these, as `Predictor.prepare` does. The states stay."""
+        saved = self.snapshot()
         try:
-            stepper = self._stepper or self._find_stepper(blobs)
-            blobs.update(self._states if self._stepper else self._states_for(stepper, blobs))
-            try:
-                results = stepper.advance.run(blobs, stepper.admit)
-            except Error:
-                self._check_rows(stepper, blobs)
-                raise
-        except Error as error:
-            self._feeder.shapes.blame(error, blobs)
-            raise
-        states = dict(zip(stepper.states, results[len(self._outputs) :]))  # noqa: B905
-        outputs = self._feeder.outputs(self._outputs, results, inputs)
-        self._stepper, self._states, self._fresh = stepper, states, None
-        return outputs
+            for chunk in chunks:
+                self.reset()
+                self.run(chunk)
+                self.flush()
+        finally:
+            self.restore(saved)
 
+    @abc.abstractmethod
     def reset(self, rows: ArrayLike | None = None) -> None:
         """Start again from the initial states: all rows, or those of these indices or booleans.
 
         After a reset of all, the next chunk may have another batch size.
         """
-        if rows is None:
-            self._states, self._fresh = {}, None
-        elif self._states:
-            self._fresh = self._with_rows(rows)
-        self._stepper = None
 
+    @abc.abstractmethod
+    def join(self, count: int = 1) -> None:
+        """Add rows at the end of the batch, which start from the initial states."""
+
+    @abc.abstractmethod
+    def leave(self, rows: ArrayLike) -> None:
+        """Take the rows of these indices or booleans out of the batch. The others move up."""
+
+    @abc.abstractmethod
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """A copy of the states, which `restore` takes on any stream of the same model."""
-        saved = {name: to_blob(name, state, HOST) for name, state in self._states.items()}
-        return saved if self._fresh is None else saved | {_FRESH: self._fresh.copy()}
 
-    def restore(self, snapshot: Mapping[str, ArrayLike]) -> None:
-        if not isinstance(snapshot, Mapping):
-            raise Error(f"expected the dict that snapshot gave, got a {type(snapshot).__name__}")
-        states = {name: to_blob(name, value, HOST) for name, value in snapshot.items()}
-        fresh = states.pop(_FRESH, None)
-        rows = {np.shape(state)[1:2] for state in states.values()}
-        if () in rows or (fresh is not None and {np.shape(fresh)} != rows):
-            raise Error(f"expected a snapshot with states of [k, N, ...], and any {_FRESH} of [N]")
-        if self._stepper:
-            _check_snapshot(self._stepper, states)
-        self._stepper, self._states = None, states
-        self._fresh = None if fresh is None else fresh != 0
-
-    def _check_rows(self, stepper: Stepper, blobs: Mapping[str, Any]) -> None:
-        """Say so if a chunk failed for its batch size, which the loop puts in its own terms."""
-        try:
-            initial = stepper.initial_states(blobs)
-        except Error:
-            return
-        for name, state in self._states.items():
-            _check_fit(name, initial[name], state)
-
-    def _with_rows(self, rows: ArrayLike) -> NDArray[np.bool_]:
-        count, *others = sorted({state.shape[1] for state in self._states.values()})
-        if others:
-            raise Error(f"the states have {count} and {others[0]} rows: only all can be reset")
-        fresh = np.zeros(count, bool) if self._fresh is None else self._fresh.copy()
-        chosen = to_blob("rows", rows, HOST)
-        try:
-            fresh[chosen if np.size(chosen) else []] = True
-        except IndexError:
-            raise Error(
-                f"expected indices below {count}, or {count} booleans, as the rows, got {rows!r}"
-            ) from None
-        return fresh
-
-    def _states_for(self, stepper: Stepper, blobs: Mapping[str, Any]) -> dict[str, Any]:
-        """The states after a reset or a restore."""
-        if not self._states:
-            return stepper.initial_states(blobs)
-        _check_snapshot(stepper, self._states)
-        states = self._states
-        if self._fresh is not None:
-            initial = stepper.initial_states(blobs)
-            states = {
-                name: _merged(name, self._fresh, initial[name], states[name]) for name in states
-            }
-        return {name: as_array(name, x, stepper.devices[name]) for name, x in states.items()}
+    @abc.abstractmethod
+    def restore(self, snapshot: Mapping[str, ArrayLike]) -> None: ...
 
 
-def _check_snapshot(stepper: Stepper, states: Mapping[str, Any]) -> None:
-    depths = {name: len(state) for name, state in states.items()}
-    if states and depths != stepper.depths:
+def chosen_rows(rows: ArrayLike, count: int) -> NDArray[np.bool_]:
+    mask, chosen = np.zeros(count, bool), to_blob("rows", rows, HOST)
+    try:
+        mask[chosen if np.size(chosen) else []] = True
+    except IndexError:
         raise Error(
-            f"the snapshot is of another model: expected the states {list(stepper.states)}, "
-            f"got {list(states)}"
-        )
+            f"expected indices below {count}, or {count} booleans, as the rows, got {rows!r}"
+        ) from None
+    return mask
 
 
-def _check_fit(name: str, initial: Any, state: Any) -> None:
-    if initial.shape != state.shape:
-        raise Error(
-            f"expected a chunk for the state {name!r} of {list(state.shape)}, got one for "
-            f"{list(initial.shape)}; only a reset of all rows lets the batch size change"
-        )
+def check_count(count: object) -> None:
+    if not isinstance(count, int | np.integer) or count < 0:
+        raise Error(f"expected a number of rows, got {count!r}")
 
 
-def _merged(name: str, fresh: NDArray[np.bool_], initial: Any, state: Any) -> NDArray[Any]:
-    _check_fit(name, initial, state)
-    merged: NDArray[Any] = to_blob(name, state, HOST)
-    merged[:, fresh] = as_array(name, initial, HOST)[:, fresh]
-    return merged
+def arrays_of(snapshot: Mapping[str, ArrayLike]) -> dict[str, Any]:
+    if not isinstance(snapshot, Mapping):
+        raise Error(f"expected the dict that snapshot gave, got a {type(snapshot).__name__}")
+    return {name: to_blob(name, value, HOST) for name, value in snapshot.items()}

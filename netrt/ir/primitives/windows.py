@@ -38,7 +38,7 @@ from netrt.ir.primitives.base import (
 from netrt.ir.primitives.matmul import Matmul
 from netrt.ir.primitives.shapes import Pad, Slice, Unfold, move_axis, narrow, pad
 
-_MOST_DEPTHWISE_TAPS = 64  # each takes a few nodes
+_MOST_TAPS = 64  # that are written out: each takes a few nodes
 
 
 class Sliding(Primitive):
@@ -49,6 +49,11 @@ class Sliding(Primitive):
     @property
     def window_size(self) -> int:
         return math.prod(self.kernel)
+
+    @property
+    def unrolled(self) -> int:
+        """For how many parts its decomposition has nodes."""
+        return 1
 
     @property
     def kernel(self) -> Shape:
@@ -83,14 +88,19 @@ class Sliding(Primitive):
 
     def patches(self, xp: Arrays, x: Array, groups: int) -> Array:
         """A matrix for each group, with a row for each window: [groups, windows, kernel * C]."""
-        x, count = self._padded(xp, x, 0), len(self.windows)
-        for axis, window in reversed(list(enumerate(self.windows, start=1))):
-            x = Unfold(axis, *window[:3])(xp, x)
+        x, count = self.unfolded(xp, x), len(self.windows)
         x = x.reshape((*x.shape[:-1], groups, x.shape[-1] // groups))
         last = 2 * count + 1
         x = x.transpose((last, 0, *range(1, last, 2), *range(2, last, 2), last + 1))
         rows, depth = x.shape[1 : count + 2], x.shape[count + 2 :]
         return x.reshape((groups, math.prod(rows), math.prod(depth)))
+
+    def unfolded(self, xp: Arrays, x: Array, fill: float = 0) -> Array:
+        """[N, positions, kernel, positions, kernel, ..., C]."""
+        x = self._padded(xp, x, fill)
+        for axis, window in reversed(list(enumerate(self.windows, start=1))):
+            x = Unfold(axis, *window[:3])(xp, x)
+        return x
 
     def _padded(self, xp: Arrays, x: Array, fill: float) -> Array:
         before, after = ([0, *(w[side] for w in self.windows), 0] for side in (-2, -1))
@@ -147,7 +157,7 @@ class Convolve(Sliding):
         if trimmed := self._without_idle_taps(xp, x, w):
             return trimmed[0](xp, x, trimmed[1])
         wide = FLOAT32 if dtype == np.float16 else dtype
-        if self.groups > 1 and w.shape[1] == 1 and self.window_size <= _MOST_DEPTHWISE_TAPS:
+        if self.groups > 1 and w.shape[1] == 1 and self.window_size <= _MOST_TAPS:
             y = self._depthwise(xp, x.astype(wide), w.astype(wide))
         else:
             filters = _filters(w, self.groups).transpose(_SWAP)
@@ -203,6 +213,8 @@ class ConvolveTransposed(Sliding):
         channels, depth = w.shape[0] // self.groups, w.shape[1]
         flipped = move_axis(w.reshape((self.groups, channels, depth, *self.kernel)), 2, 1)
         flipped = flipped.reshape((self.groups * depth, channels, *self.kernel))
+        if self._has_equal_phases:
+            return self._all_phases(xp, dy, flipped)
         rounds = [-(-dim // x.stride) for dim, x in zip(ints(self.size), self.windows, strict=True)]
 
         def interleaved(phases: tuple[int, ...]) -> Array:
@@ -219,6 +231,42 @@ class ConvolveTransposed(Sliding):
         x = x.reshape((x.shape[0], *whole, x.shape[-1]))
         shape = (x.shape[0], *self.size, x.shape[-1])
         return _channels_first(Slice((0,) * x.ndim, (1,) * x.ndim, shape)(xp, x))
+
+    @property
+    def _has_equal_phases(self) -> bool:
+        return all(
+            x.stride == 1 or (x.dilation, x.kernel % x.stride) == (1, 0) for x in self.windows
+        )
+
+    @property
+    def unrolled(self) -> int:
+        return 1 if self._has_equal_phases else math.prod(x.stride for x in self.windows)
+
+    def _all_phases(self, xp: Arrays, dy: Array, w: Array) -> Array:
+        """One convolution, which has the channels of every phase."""
+        count, strides = len(self.windows), [x.stride for x in self.windows]
+        windows = tuple(Window(x.kernel // x.stride, 1, x.dilation) for x in self.windows)
+        pairs = [n for x, stride in zip(windows, strides, strict=True) for n in (x.kernel, stride)]
+        w = w.reshape((self.groups, w.shape[0] // self.groups, w.shape[1], *pairs))
+        w = w[(..., *[slice(None, None, -1), slice(None)] * count)]
+        w = w.transpose((0, *range(4, w.ndim, 2), 1, 2, *range(3, w.ndim, 2)))
+        depth, dy = w.shape[count + 1], _channels_last(dy)
+        w = w.reshape((math.prod(w.shape[: count + 2]), *w.shape[count + 2 :]))
+        axes = zip(self.windows, windows, ints(self.size), strict=True)
+        for axis, (given, window, dim) in enumerate(axes, start=1):
+            first, offset = divmod(given.before, given.stride)
+            needed = -(-(offset + dim) // given.stride)
+            dy = _stretch(
+                xp, dy, axis, first - window.span + 1, needed + window.span - 1, given.span
+            )
+        x = _channels_last(Convolve(windows, self.groups)(xp, _channels_first(dy), w))
+        rounds, x = x.shape[1:-1], x.reshape((*x.shape[:-1], self.groups, *strides, depth))
+        order = [axis for i in range(1, count + 1) for axis in (i, count + 1 + i)]
+        x = x.transpose((0, *order, count + 1, x.ndim - 1))
+        x = x.reshape((x.shape[0], *map(operator.mul, rounds, strides), self.groups * depth))
+        starts = (0, *(x.before % x.stride for x in self.windows), 0)
+        shape = (x.shape[0], *self.size, x.shape[-1])
+        return _channels_first(Slice(starts, (1,) * x.ndim, shape)(xp, x))
 
     def _phase(
         self, xp: Arrays, dy: Array, w: Array, phases: Sequence[int], rounds: Sequence[int]
@@ -285,6 +333,10 @@ class MaxPool(_Pool):
         return xp.max_pool(x, self.windows)
 
     def decompose(self, xp: Arrays, x: Array) -> Array:
+        if self.window_size > _MOST_TAPS:
+            return _channels_first(
+                xp.max(self.unfolded(xp, x, -math.inf), range(2, 2 * x.ndim - 3, 2))
+            )
         return _channels_first(functools.reduce(xp.maximum, self.taps(xp, x, -math.inf)))
 
     def vjp(self, xp: Arrays, g: Array, y: Array, x: Array) -> Cotangents:
@@ -311,6 +363,8 @@ class SumPool(_Pool):
         return xp.sum_pool(x, self.windows)
 
     def decompose(self, xp: Arrays, x: Array) -> Array:
+        if self.window_size > _MOST_TAPS:
+            return _channels_first(xp.sum(self.unfolded(xp, x), range(2, 2 * x.ndim - 3, 2)))
         return _total(self.taps(xp, x))
 
     def vjp(self, xp: Arrays, g: Array, y: Array, x: Array) -> Cotangents:

@@ -20,6 +20,8 @@ from netrt.ir.tracing.elements import chosen_elements, elements_of
 from netrt.ir.tracing.guards import Guards, unwrap
 from netrt.ir.tracing.traced import Traced, Untraceable
 
+# Some windows are unrolled, and a wider one would take minutes to compile.
+WIDEST_WINDOW = 1024
 _MOST_DECISIONS = 4  # on one branch path: the body is traced once for each path
 
 Body: TypeAlias = Callable[[], Sequence[Traced]]
@@ -61,8 +63,9 @@ class Recorder:
     ) -> None:
         """No region gets one of the `taken` names. Only if `differentiable` do pullbacks count."""
         self.guards, self.differentiable = guards, differentiable
-        self.widest_window = 0  # in elements, of those recorded so far
+        self.widest_window = 0  # of those that will be unrolled
         self.step_counts: list[Dim] = []  # of the scans
+        self.is_rehearsing = False
         self._frames = [_Frame(None)]
         self._path: _Path | None = None
         self._names = (name for n in itertools.count() if (name := f"t{n}") not in taken)
@@ -103,7 +106,7 @@ class Recorder:
             if isinstance(dim := unwrap(size), Polynomial):
                 self.guards.is_zero(dim)
         if isinstance(op, p.Sliding):
-            self.note_window(op)
+            self.note_window(op.unrolled)
         nodes = [x.node for x in operands]
         if isinstance(op, p.Reshape | p.Broadcast | p.Reduce) and nodes[0].shape == type_.shape:
             node = nodes[0]
@@ -114,8 +117,8 @@ class Recorder:
         elements = elements_of(op, operands) if dtype.kind in p.INTEGERS else None
         return Traced(self, node, p.ints(shape), elements)
 
-    def note_window(self, op: p.Sliding) -> None:
-        self.widest_window = max(self.widest_window, op.window_size)
+    def note_window(self, parts: int) -> None:
+        self.widest_window = max(self.widest_window, parts)
 
     def _pinned(self, operands: list[Node]) -> list[Node]:
         """The operands of work that must stay in the current branch."""
@@ -141,12 +144,13 @@ class Recorder:
 
     def rehearse(self, function: Callable[[], _Result]) -> _Result:
         """What array code gives, just for its types: nothing that it records counts."""
-        outer = self._frames, self._path
+        outer = self._frames, self._path, self.is_rehearsing
         self._frames, self._path = [*self._frames, _Frame(self.region)], _Path([])
+        self.is_rehearsing = True
         try:
             return function()
         finally:
-            self._frames, self._path = outer
+            self._frames, self._path, self.is_rehearsing = outer
 
     def cond(self, predicate: Traced, if_true: Body, if_false: Body) -> list[Traced]:
         cond = self._new_cond(predicate.node)

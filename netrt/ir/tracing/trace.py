@@ -52,12 +52,15 @@ def trace(
     varying: Collection[Axis] = (),
     smallest: int = SMALLEST_SYMBOL,
     differentiable: bool = False,
+    only_varying: bool = False,
 ) -> Trace:
     """The loops' steps and the `varying` axes stay symbolic, unless the code needs their values.
 
-    The program takes no symbol below `smallest`.
+    The program takes no symbol below `smallest`. With `only_varying` all other axes are constants.
     """
-    probe = _Attempt(function, None, {}, differentiable)
+    if only_varying and not varying:
+        return _Attempt(function, {}, {}, differentiable).result(smallest)
+    probe = _Attempt(function, None, {}, differentiable, varying if only_varying else None)
     facts = probe.guards
     wanted = [name for steps in probe.tracer.step_counts for name in _sources(steps, facts)]
     wanted += [name for axis, name in probe.symbols.items() if axis in varying]
@@ -110,7 +113,7 @@ def _sources(dim: Dim, facts: Guards) -> list[str]:
 
 
 class _Attempt:
-    """One run of the function. Without `shapes`, each axis gets a symbol of its own."""
+    """One run of the function. Without `shapes`, each axis, or each `probed` one, has a symbol."""
 
     def __init__(
         self,
@@ -118,11 +121,12 @@ class _Attempt:
         shapes: Mapping[Axis, Dim] | None,
         free: dict[str, int],
         differentiable: bool,
+        probed: Collection[Axis] | None = None,
     ) -> None:
         self.guards = Guards(free, probing=shapes is None)
         self.tracer = Tracer(self.guards, differentiable=differentiable)
         self.symbols: dict[Axis, str] = {}
-        self._shapes = shapes
+        self._shapes, self._probed = shapes, probed
         self._inputs: dict[Hashable, Traced] = {}
         self._values: dict[int, NDArray[Any]] = {}
         self._outputs = function(self.tracer, self._new_input)
@@ -150,7 +154,7 @@ class _Attempt:
         return self._inputs[label]
 
     def _dim(self, axis: Axis, example: int) -> Any:
-        if example < SMALLEST_SYMBOL:
+        if example < SMALLEST_SYMBOL or (self._probed is not None and axis not in self._probed):
             return example
         if self._shapes is not None:
             return self.guards.wrap(self._shapes.get(axis, example))

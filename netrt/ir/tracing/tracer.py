@@ -140,7 +140,7 @@ class Tracer(LoopRecorder):
         """For a window that is about to be unrolled."""
         if op.window_size > _WIDEST_WINDOW:
             raise Untraceable(f"its window has over {_WIDEST_WINDOW} elements")
-        self.note_window(op)
+        self.note_window(op.window_size)
         return op
 
     def require(self, condition: Any, message: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from netrt.errors import Error
 from netrt.formats.atomic import remove_spares, replace_with_data, replacing
@@ -34,7 +34,25 @@ def write_graph(
         ir_version=IR_VERSION,
         producer_name="netrt",
     )
-    tensors = list(zip(model.graph.initializer, layout.constants.values(), strict=True))
+    _write(model, layout.constants.values(), path)
+
+
+def write_with_initializers(data: bytes, weights: Mapping[str, NDArray[Any]], path: Path) -> None:
+    """A serialized model that has none yet."""
+    model = onnx.ModelProto.FromString(data)
+    plain = {
+        name: x for name, x in weights.items() if x.dtype.kind in "biuf" and x.dtype.isbuiltin == 1
+    }
+    for name, x in plain.items():
+        model.graph.initializer.add(name=name, data_type=_data_type(x.dtype), dims=x.shape)
+    others = (numpy_helper.from_array(x, name) for name, x in weights.items() if name not in plain)
+    model.graph.initializer.extend(others)
+    _write(model, plain.values(), path)
+
+
+def _write(model: onnx.ModelProto, arrays: Iterable[NDArray[Any]], path: Path) -> None:
+    """The arrays are those of its first initializers."""
+    tensors = list(zip(model.graph.initializer, arrays, strict=False))
     size = model.ByteSize() + sum(array.nbytes + _TENSOR_OVERHEAD for _, array in tensors)
     beside = path.with_name(f"{path.name}.data")
     outside = []

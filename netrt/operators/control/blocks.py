@@ -8,6 +8,7 @@ from typing import Any
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
+from netrt.ir.pytree import is_array
 from netrt.operators.context import Context
 from netrt.operators.control.scopes import (
     Construct,
@@ -17,7 +18,6 @@ from netrt.operators.control.scopes import (
     as_scope,
     run_construct,
 )
-from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, operator
 from netrt.proto import NetDef, OperatorDef
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from netrt.devices import Arrays
 from netrt.ir import control
+from netrt.ir.pytree import flatten, unflatten
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.context import Context
 from netrt.operators.control.merging import (
@@ -23,7 +24,6 @@ from netrt.operators.control.scopes import (
     run_construct,
     value_of,
 )
-from netrt.operators.pytree import flatten, unflatten
 from netrt.operators.registry import MANY, operator
 from netrt.proto import NetDef
 
@@ -61,7 +61,8 @@ class Branches(Construct):
             return {name: value_of(blobs, name) for name in names}
 
         def side(answer: bool, other: dict[str, Any]) -> list[Any]:
-            values = after(answer)
+            # Running it again in a rehearsal would double the work with each level of nesting.
+            values = (first if answer else second) if tracer.is_rehearsing else after(answer)
             return flatten([alike(xp, name, values[name], other[name])[0] for name in like])
 
         predicate = as_predicate(xp, run.blobs[run.op.input[0]])

@@ -10,6 +10,7 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
 from netrt.ir import control
+from netrt.ir.pytree import flatten, unflatten
 from netrt.ir.tracing.traced import Untraceable
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.context import Context
@@ -22,7 +23,6 @@ from netrt.operators.control.scopes import (
     run_construct,
     value_of,
 )
-from netrt.operators.pytree import flatten, unflatten
 from netrt.operators.registry import MANY, operator
 from netrt.proto import NetDef, OperatorDef
 

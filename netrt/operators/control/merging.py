@@ -10,10 +10,10 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.devices.device import HOST, device_of, moved
 from netrt.errors import Error
+from netrt.ir.pytree import PyTree, flatten, is_array, layout_of, unflatten
 from netrt.ir.tracing.traced import Untraceable
 from netrt.operators.control.scopes import Blobs
 from netrt.operators.dtypes import as_scalar, expect_kind
-from netrt.operators.pytree import PyTree, flatten, is_array, layout_of, unflatten
 from netrt.operators.recurrent.links import StepBlobs
 
 

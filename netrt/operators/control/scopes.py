@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
+from netrt.ir.pytree import PyTree, flatten, layout_of, unflatten
 from netrt.ir.tracing.traced import Untraceable
 from netrt.ir.tracing.tracer import Tracer
 from netrt.operators.context import Context
 from netrt.operators.definition import all_operators, blobs_read, blobs_written, operators_beside
-from netrt.operators.pytree import PyTree, flatten, layout_of, unflatten
 from netrt.operators.random import RandomKey
 from netrt.operators.registry import find_operator, no_gradient, operator
 from netrt.proto import OperatorDef

@@ -17,8 +17,8 @@ from netrt.formats.blob_protos import Encoding, Foreign
 from netrt.formats.identify import reading
 from netrt.formats.minidb import check_db_type, read_records
 from netrt.formats.wire import decode
+from netrt.ir.pytree import is_array
 from netrt.operators.context import Context
-from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, no_gradient, operator
 from netrt.operators.training.counters import Mutex, iteration_count
 from netrt.proto import BlobProto

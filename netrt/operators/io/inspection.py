@@ -6,10 +6,10 @@ from typing import Any
 
 from netrt.devices import Array, Arrays
 from netrt.devices.device import HOST, device_of, moved
+from netrt.ir.pytree import is_array
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
 from netrt.operators.dtypes import expect_kind
-from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, gradient, no_gradient, operator
 
 

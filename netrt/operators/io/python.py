@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from netrt.devices.device import HOST, device_of
 from netrt.errors import Error
 from netrt.formats.tensors import BLOB_DTYPES, dtype_of
+from netrt.ir.pytree import is_array
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
-from netrt.operators.pytree import is_array
 from netrt.operators.registry import MANY, gradient, operator
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from netrt.devices.arrays import Array, Arrays, Step
 from netrt.errors import Error
+from netrt.ir.pytree import flatten, is_array, unflatten
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
 from netrt.operators.definition import read_arguments
-from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.recurrent.forward import (
     count_steps,
     expect_tape,

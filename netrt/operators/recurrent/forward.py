@@ -8,8 +8,8 @@ import numpy as np
 from netrt.devices.arrays import Array, Arrays, Step
 from netrt.errors import Error, did_you_mean
 from netrt.ir.primitives import is_one
+from netrt.ir.pytree import flatten, is_array, unflatten
 from netrt.operators.context import Context
-from netrt.operators.pytree import flatten, is_array, unflatten
 from netrt.operators.recurrent.links import Links, StepBlobs, check_link
 from netrt.operators.recurrent.loop import EXECUTOR_ARGUMENTS, Link, Recurrence, Row, picked
 from netrt.operators.recurrent.tape import Recording, Tape

@@ -6,7 +6,7 @@ from typing import Any
 
 from netrt.devices import Array, Arrays
 from netrt.errors import Error
-from netrt.operators.pytree import is_array
+from netrt.ir.pytree import is_array
 from netrt.operators.recurrent.loop import Link, Row
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from netrt.devices import Array
-from netrt.operators.pytree import PyTree, emptied, flatten, layout_of, unflatten
+from netrt.ir.pytree import PyTree, emptied, flatten, layout_of, unflatten
 from netrt.operators.random import RandomKey
 from netrt.operators.recurrent.loop import Recurrence
 

@@ -3,9 +3,9 @@
 from netrt.devices import Array, Arrays
 from netrt.devices.device import device_of
 from netrt.errors import Error
+from netrt.ir.pytree import is_array
 from netrt.operators.context import Context
 from netrt.operators.dtypes import expect_kind, of_one_type
-from netrt.operators.pytree import is_array
 from netrt.operators.registry import no_gradient, operator
 
 

@@ -153,7 +153,7 @@ def test_scratch_blobs_are_no_outputs():
     predict.external_output[:] = ["mask", steps, "y", "old_shape", "_joined_concat_dims", "inner"]
     model = model_from_nets(init, predict)
     assert (model.inputs, model.outputs) == (("x", "lengths"), ("y",))
-    assert_same(Predictor(model).run(feeds), {"y": ws.fetch("y")})
+    assert_same(Predictor(model, jit="never").run(feeds), {"y": ws.fetch("y")})
 
 
 def test_an_init_net_for_a_gpu_runs_on_the_host():

@@ -1,6 +1,7 @@
 """Exporting a net, and comparing ONNX Runtime with the interpreter."""
 
 import itertools
+import os
 import tempfile
 from pathlib import Path
 
@@ -8,12 +9,15 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from netrt import Predictor
 from netrt.deploy.model import Model
-from netrt.deploy.onnx import write_onnx
+from netrt.deploy.onnx.export import write_onnx
 from netrt.operators.registry import OPERATORS, operator
 from netrt.proto import NetDef, OperatorDef
 from netrt.runtime import Workspace
 from tests.compiler.harness import assert_same
+
+THOROUGH = float(os.environ.get("NETRT_TEST_EFFORT", "1")) > 1
 
 
 def model_of(net, blobs, inputs, outputs):
@@ -27,6 +31,21 @@ def session_of(source):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+class Written:
+    """A file of netrt's in ONNX Runtime. netrt reads it back, and must give the same."""
+
+    def __init__(self, path):
+        self._session = session_of(path)
+        self._predictor = Predictor.load(path, jit="always" if THOROUGH else "never")
+
+    def run(self, feeds):
+        names = [x.name for x in self._session.get_outputs()]
+        results = dict(zip(names, self._session.run(names, feeds), strict=True))
+        for name, y in self._predictor.run(feeds).items():
+            assert_same(y, results[name], f"{name}, read back")
+        return results
 
 
 def interpreted(model, feeds):
@@ -49,9 +68,10 @@ class Exported:
     def __init__(self, model, examples):
         self.model = model
         self.examples = {name: examples[name] for name in model.inputs}
-        data = exported_bytes(model, self.examples)
-        onnx.checker.check_model(data, full_check=True)
-        self.graph, self._session = onnx.load_from_string(data).graph, session_of(data)
+        with tempfile.TemporaryDirectory() as folder:
+            write_onnx(model, path := Path(folder, "model.onnx"), self.examples)
+            onnx.checker.check_model(path, full_check=True)
+            self.graph, self.run = onnx.load(path).graph, Written(path).run
         self.shapes = {
             x.name: [d.dim_param or d.dim_value for d in x.type.tensor_type.shape.dim]
             for x in self.graph.input
@@ -60,10 +80,6 @@ class Exported:
     @property
     def operators(self):
         return [node.op_type for node in self.graph.node]
-
-    def run(self, feeds):
-        names = [x.name for x in self.graph.output]
-        return dict(zip(names, self._session.run(names, feeds), strict=True))
 
     def check(self, feeds=None):
         feeds = {name: (feeds or self.examples)[name] for name in self.model.inputs}

@@ -14,12 +14,13 @@ import pytest
 import netrt
 from netrt import Error, core
 from netrt.deploy.model import TensorType
-from netrt.deploy.onnx import write_onnx
+from netrt.deploy.onnx.export import write_onnx
 from netrt.onnx.writing import file as writer
 from netrt.proto import NetDef
 from tests.compiler.harness import assert_same, normal
 from tests.deploy.onnx.harness import (
     Exported,
+    Written,
     export_array_code,
     exported_bytes,
     model_of,
@@ -48,7 +49,7 @@ def test_export_picks_onnx_by_the_suffix(tmp_path):
         workspace.feed(name, value)
     netrt.export(LAYER.net, tmp_path / "layer.onnx", ["x"], ["y"], workspace=workspace)
     x = normal(5, 40)
-    [y] = session_of(tmp_path / "layer.onnx").run(None, {"x": x})
+    [y] = Written(tmp_path / "layer.onnx").run({"x": x}).values()
     assert_same(y, x @ BLOBS["w"].T + BLOBS["b"])
 
 
@@ -99,7 +100,7 @@ def test_weights_past_the_limit_go_to_a_file_beside(tmp_path, monkeypatch):
     assert sorted(x.name for x in tmp_path.iterdir()) == ["layer.onnx", "layer.onnx.data"]
     assert path.stat().st_size < 1000
     onnx.checker.check_model(path, full_check=True)
-    [y] = session_of(path).run(None, {"x": BLOBS["x"]})
+    [y] = Written(path).run({"x": BLOBS["x"]}).values()
     assert_same(y, BLOBS["x"] @ BLOBS["w"].T + BLOBS["b"])
 
 
