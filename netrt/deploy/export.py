@@ -1,7 +1,9 @@
 """From a trained net and its workspace to a file."""
 
+import importlib
 import os
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, cast
 
 from netrt.deploy.caffe2 import signature
@@ -31,37 +33,53 @@ class Exportable(Protocol):
 
 
 def export(
-    model: HasProto | NetDef | Exportable,
+    model: HasProto | NetDef | Exportable | Callable[..., Any],
     path: str | os.PathLike[str],
     inputs: Inputs | None = None,
     outputs: Names | None = None,
     *,
     workspace: Workspace | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
 ) -> None:
     """Write the part of a model that computes `outputs` from `inputs`, with all that it reads.
 
     Dropout and batch norm are put in test mode. Neither the model nor the workspace is changed.
 
     Args:
-        model: a ModelHelper, a Net or a NetDef; or a `netrt.torch.Recurrent`.
+        model: a ModelHelper, a Net or a NetDef; a `netrt.torch.Recurrent`; or any PyTorch module
+            that `netrt.torch.compile` takes whole.
         path: `*.safetensors` for netrt's own format, `*.onnx` for ONNX, or a folder for Caffe2's
             pair of nets.
         inputs: their names, or a dict with an example of each. Without examples, their values in
             the workspace tell their types and shapes.
         workspace: where the weights are. By default the current one.
+        dynamic_axes: for a PyTorch module, the axes that may differ from the examples', by input:
+            `{"x": {1: "steps"}}`. Axes of one name have one size.
     """
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     if any(hasattr(type(item), "__dlpack__") for item in listed):
         raise Error("export: expected names as the inputs, or examples by name: inputs={'x': x}")
     given = inputs.items() if isinstance(inputs, Mapping) else ()
+    is_layer = hasattr(type(model), "export_model")  # a Net takes any attribute for an operator
+    if (
+        not is_layer
+        and "torch" in sys.modules
+        and isinstance(model, sys.modules["torch"].nn.Module)
+    ):
+        # By its name: PyTorch's front end lies above this module.
+        deployed = importlib.import_module("netrt.torch.module_export").deployed_module
+        write_model(deployed(model, inputs, outputs and _names(outputs), dynamic_axes), path)
+        return
+    if dynamic_axes is not None:
+        raise Error("export: dynamic_axes is for a PyTorch module. Here every axis varies that can")
     examples = {blob_name(name): as_array(blob_name(name), value, HOST) for name, value in given}
-    if hasattr(type(model), "export_model"):  # a Net takes any attribute for an operator
+    if is_layer:
         write_model(cast(Exportable, model).export_model(inputs, outputs), path, examples)
         return
     net = model.Proto() if hasattr(model, "Proto") else model
     if not isinstance(net, NetDef):
         raise Error(
-            "export: expected a ModelHelper, a Net, a NetDef or a netrt.torch.Recurrent, "
+            "export: expected a ModelHelper, a Net, a NetDef or a PyTorch module, "
             f"got {type(model).__name__}"
         )
     if inputs is None or not (output_names := _names(outputs or ())):

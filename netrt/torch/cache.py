@@ -14,6 +14,7 @@ from netrt.torch.callables import FunctionCell
 from netrt.torch.function import LoopFunction
 from netrt.torch.initial import Start, StateSize, find_start
 from netrt.torch.loop import Passage
+from netrt.torch.replay.listener import unobserved
 from netrt.torch.tensors import check_plain
 from netrt.torch.trace import CellCall, Nested, Shapes, StepTrace
 from netrt.torch.tracing import CellFailure, trace
@@ -98,7 +99,8 @@ class CellVersion:
         if (made := found.get(key := (self._key, key))) is None:
             if len(found) >= _MOST_ENTRIES**2:
                 found.clear()
-            made = found[key] = make()
+            with unobserved():
+                made = found[key] = make()
         return made
 
     def _find(self, key: Hashable, call: CellCall, make: Callable[[CellCall], _Made]) -> _Made:

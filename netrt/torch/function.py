@@ -1,5 +1,6 @@
 """A loop as a function of tensors that autograd can differentiate."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from netrt.ir.program import Program
 from netrt.operators.control.programs import net_of
 from netrt.runtime.function import NetFunction
 from netrt.torch.loop import Passage, build_loop
+from netrt.torch.replay.blocks import ProgramCall
+from netrt.torch.replay.listener import current_recorder, opaque, unobserved
 from netrt.torch.sizes import Sizes, evaluated
 from netrt.torch.tensors import as_tensor, check_plain, to_array, to_tensors, working_type
 from netrt.torch.trace import Shapes, StepTrace
@@ -52,6 +55,24 @@ class LoopFunction:
             if tensor.device != x.device:
                 raise Error(f"expected {name!r} on {x.device}, like x, got {tensor.device}")
         inputs = [tensor.to(working_type(tensor.dtype)) for tensor in inputs]
+        if recorder := current_recorder():  # `compile` takes the program in
+            call = ProgramCall(
+                self._for_training if torch.is_grad_enabled() else self._program, self._run
+            )
+            run = unobserved()(lambda: self._run(*inputs))
+            return opaque(recorder, call, inputs, run, torch.is_grad_enabled())  # type: ignore[no-any-return]
+        return self._run(*inputs)
+
+    @functools.cached_property
+    def _for_training(self) -> Program:
+        if not self._layout.controls:
+            return self._program
+        with unobserved():
+            return build_loop(self.step, self._layout, self._sizes, for_training=True).program
+
+    def _run(self, *inputs: Tensor) -> Sequence[Tensor]:
+        named = dict(zip(self._program.inputs, inputs, strict=True))
+        steps = inputs[0].shape[int(self._layout.batch_first)]
         wrt = tuple(name for name, tensor in named.items() if tensor.requires_grad)
         if wrt and torch.is_grad_enabled():
             return _Differentiable.apply(self._training(wrt), steps, *inputs)  # type: ignore[no-any-return, no-untyped-call]
@@ -65,11 +86,7 @@ class LoopFunction:
 
     def _training(self, wrt: tuple[str, ...]) -> "_Training":
         if wrt not in self._trainings:
-            program = self._program
-            if self._layout.controls:
-                program = build_loop(
-                    self.step, self._layout, self._sizes, for_training=True
-                ).program
+            program = self._for_training
             floats = [name for name, y in program.outputs.items() if y.dtype.kind == "f"]
             forward, backward, saved, cotangents = differentiate(program, wrt, floats)
             self._trainings[wrt] = _Training(

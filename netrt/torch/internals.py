@@ -4,11 +4,12 @@ Any release may change these, and some would then fail without a word. So `probe
 before its first use. No other module may import or touch a private name of PyTorch's.
 """
 
+import inspect
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -38,7 +39,8 @@ try:
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
     from torch.fx.traceback import preserve_node_meta, set_stack_trace
     from torch.utils import _pytree
-    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+    from torch.utils._python_dispatch import _disable_current_modes, is_in_torch_dispatch_mode
 
     NEEDS_DATA = (
         fake_tensor.DataDependentOutputException,
@@ -144,7 +146,28 @@ def was_written(tensor: Tensor) -> bool:
     return tensor._version > 0
 
 
+def version_of(tensor: Tensor) -> int:
+    """It grows with each write."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Dense, and of no class that changes what operations do."""
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+    )
+
+
+def address_of(tensor: Tensor) -> int:
+    """Equal for tensors that are views of one."""
+    return tensor.untyped_storage().data_ptr() or -id(tensor)
+
+
 # Modules
+
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 def tensor_tables(module: nn.Module) -> list[dict[str, Any]]:
@@ -189,35 +212,115 @@ def is_under_func_transform() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def has_saved_tensor_hooks() -> bool:
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("asked"):
+            return False
+    except RuntimeError:
+        return True
+
+
+def takes_context(function: type[Function]) -> bool:
+    """Whether the first argument of its `forward` is the context."""
+    return function.setup_context is Function.setup_context
+
+
 @contextmanager
-def intercepting_functions(call: Callable[..., Any]) -> Iterator[None]:
-    """In this thread, while gradients are on, `F.apply(...)` gives `call(F, ...)`.
+def wrapping_forwards(wrapper: Callable[..., Any]) -> Iterator[None]:
+    """In this thread, while gradients are on, `F.apply` calls `wrapper(F, F.forward, ...)`.
 
     PyTorch has no hook for this. `spike = Spike.apply` is bound long before, and from 2.14 on it
     is native code. But each call asks the class for `_backward_cls`, turns gradients off, and asks
     it for `forward`; and the metaclass can answer.
     """
     metaclass: Any = type(Function)
-    thread = threading.get_ident()
+    thread, outer = threading.get_ident(), vars(metaclass).get("__getattribute__")
     entered = None  # the Function whose `apply` has begun with gradients on
-
-    def forward(function: type[Function], /, *arguments: Any, **keywords: Any) -> Any:
-        takes_context = function.setup_context is Function.setup_context
-        with torch.enable_grad():
-            return call(function, *arguments[takes_context:], **keywords)
 
     def look_up(function: type[Function], name: str) -> Any:
         nonlocal entered
+        found = type.__getattribute__(function, name)
         if threading.get_ident() == thread:
             if name == "_backward_cls":
                 entered = function if torch.is_grad_enabled() else None
             elif name == "forward" and function is entered and not torch.is_grad_enabled():
                 entered = None
-                return partial(forward, function)
-        return type.__getattribute__(function, name)
+                return partial(wrapper, function, found)
+        return found
 
     metaclass.__getattribute__ = look_up
     try:
         yield
     finally:
         del metaclass.__getattribute__
+        if outer:
+            metaclass.__getattribute__ = outer
+
+
+def intercepting_functions(call: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Likewise `F.apply(...)` gives `call(F, ...)`, with gradients on."""
+
+    def forward(function: type[Function], _: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        with torch.enable_grad():
+            return call(function, *arguments[takes_context(function) :], **keywords)
+
+    return wrapping_forwards(forward)
+
+
+# Operations and modes
+
+
+class PlainDispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """For use where `torch.compile` is off already, so that it need not be turned off each time."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+@cache
+def written_arguments(op: Any) -> list[int]:
+    return [i for i, x in enumerate(op._schema.arguments) if x.alias_info and x.alias_info.is_write]
+
+
+def defaults_of(op: Any) -> list[Any]:
+    """Of its positional arguments."""
+    return [x.default_value for x in op._schema.arguments if not x.kwarg_only]
+
+
+def is_composite(op: Any) -> bool:
+    """Whether it is made of other operations, which autograd sees in its place."""
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return has("CompositeImplicitAutograd") and not has("CPU")
+
+
+def transforming_mode() -> str | None:
+    """What gives operations another meaning just now."""
+    if is_under_func_transform() or torch.autograd.forward_ad._current_level >= 0:
+        return "a transform of torch.func, or forward-mode derivatives"
+    if torch.jit.is_tracing() or is_in_torch_dispatch_mode() != is_in_torch_dispatch_mode(False):  # type: ignore[attr-defined, no-untyped-call]
+        return "one of PyTorch's tracers"
+    if torch._C._is_torch_function_mode_enabled():
+        return "a TorchFunctionMode, such as a default device"
+    return "parametrize.cached()" if caches_parametrizations() else None
+
+
+def validates_distributions() -> bool:
+    return torch.distributions.Distribution._validate_args
+
+
+def with_data() -> AbstractContextManager[Any]:
+    """Undoes `without_data` for a while."""
+    return _disable_current_modes()
+
+
+def without_data() -> AbstractContextManager[Any]:
+    """New tensors have none."""
+    return fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def without_onednn() -> AbstractContextManager[Any]:
+    flags: Any = torch.backends.mkldnn.flags
+    return flags(**dict.fromkeys(inspect.signature(flags).parameters) | {"enabled": False})  # type: ignore[no-any-return]

@@ -13,9 +13,8 @@ from netrt.devices.arrays import Shape
 from netrt.errors import Error
 from netrt.ir.tracing.guards import SymbolicInt
 from netrt.ir.tracing.traced import Traced
-from netrt.torch.aten import RULES
 from netrt.torch.aten.elementwise import rounded_to
-from netrt.torch.aten.table import Fill, Operation
+from netrt.torch.aten.table import Fill, Operation, rule_for
 from netrt.torch.internals import pytree
 from netrt.torch.sizes import SYMBOLS, Sizes, value_of
 from netrt.torch.tensors import numpy_type, working_type
@@ -62,7 +61,7 @@ class StepLowering:
             if args[1] >= len(args[0]):
                 raise _lacking(node.all_input_nodes[0], f"its result {args[1]} is used")
             return args[0][args[1]]
-        rule, kinds = _rule_for(target), set(map(type, pytree.tree_leaves((args, kwargs))))
+        rule, kinds = rule_for(target), set(map(type, pytree.tree_leaves((args, kwargs))))
         if not is_random(node) and Traced not in kinds and not (rule and SymbolicInt in kinds):
             # Without a rule, the sizes have to be constants too.
             args, kwargs = pytree.tree_map_only(SymbolicInt, int, (args, kwargs))
@@ -92,12 +91,6 @@ class _Lazy:
 
     def __init__(self, size: Any) -> None:
         self.size = size
-
-
-def _rule_for(target: Any) -> Callable[..., Any] | None:
-    if getattr(target, "namespace", None) not in ("aten", "prims"):
-        return None
-    return RULES.get(target.__name__) or RULES.get(target.overloadpacket.__name__)
 
 
 def _lacking(node: fx.Node, detail: str = "") -> Error:

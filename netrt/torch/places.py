@@ -1,17 +1,36 @@
 """The line of the user's cell that an operation or an error comes from."""
 
+import functools
 import inspect
 import os
+import sys
+import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 _LIBRARIES = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
+
+
+@functools.lru_cache(4096)
+def is_library(file: str) -> bool:
+    """Whether code is Python's, NumPy's, PyTorch's or netrt's own."""
+    packages = (Path(np.__file__).parent, Path(torch.__file__).parent, Path(__file__).parents[1])
+    if file.startswith(("<frozen", *(f"{folder}{os.sep}" for folder in packages))):
+        return True
+    return file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
+
+
+@functools.lru_cache(4096)
+def is_library_module(name: str) -> bool:
+    top = name.partition(".")[0]
+    return top in sys.stdlib_module_names or top in ("numpy", "torch", "netrt")
 
 
 def call_cell(cell: nn.Module, x_t: torch.Tensor, state: Any) -> Any:

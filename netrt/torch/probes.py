@@ -135,6 +135,47 @@ def find_the_hooks_of_a_module() -> bool:
         )
 
 
+def _record_operations() -> bool:
+    class Listener(internals.PlainDispatchMode):  # type: ignore[no-untyped-call]
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kw: Any = None) -> Any:
+            seen.append((op, internals.written_arguments(op)))
+            return op(*args, **kw or {})
+
+    seen: list[tuple[Any, list[int]]] = []
+    x = torch.zeros(2)
+    with Listener():  # type: ignore[no-untyped-call]
+        x.exp().neg_()
+        with internals.with_data():
+            x.sin()
+    return (
+        seen == [(aten.exp.default, []), (aten.neg_.default, [0])]
+        and internals.defaults_of(aten.topk.default)[2:] == [-1, True, True]
+        and internals.is_composite(aten.linear.default)
+        and not internals.is_composite(aten.mm.default)
+    )
+
+
+def _notice_writes_and_shared_memory() -> bool:
+    x, other = torch.zeros(2), torch.zeros(2)
+    before = internals.version_of(x)
+    x[0].neg_()
+    whole, part, apart = map(internals.address_of, (x, x[1:], other))
+    with internals.without_data():
+        is_fake = internals.is_fake(torch.empty(2))
+    return internals.version_of(x) > before and whole == part != apart and is_fake
+
+
+def _notice_other_modes() -> bool:
+    modes: list[Any] = [torch.autograd.forward_ad.dual_level(), torch.device("meta")]
+    for mode in (*modes, internals.without_data()):
+        with mode:
+            if not internals.transforming_mode():
+                return False
+    with torch.autograd.graph.save_on_cpu():
+        has_hooks = internals.has_saved_tensor_hooks()
+    return has_hooks and not internals.has_saved_tensor_hooks()
+
+
 FOR_CELLS = (
     _trace_without_data,
     _see_what_bypasses_autograd,
@@ -142,5 +183,15 @@ FOR_CELLS = (
     _notice_function_transforms,
     _swap_the_tensors_of_a_module,
     _keep_fake_tensors_out_of_the_parametrization_cache,
+    find_the_hooks_of_a_module,
+)
+
+FOR_REPLAYS = (
+    _record_operations,
+    _notice_writes_and_shared_memory,
+    _notice_other_modes,
+    _see_what_bypasses_autograd,
+    _intercept_autograd_functions,
+    _notice_function_transforms,
     find_the_hooks_of_a_module,
 )

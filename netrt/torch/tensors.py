@@ -64,15 +64,24 @@ def to_array(tensor: Tensor) -> Any:
 
 def to_tensors(arrays: Iterable[Any], in_use: Iterable[Any]) -> list[Tensor]:
     """Contiguous tensors that PyTorch may write to: none shares memory with another or `in_use`."""
-    taken, tensors = list(in_use), []
+    taken, tensors = {*map(_owner, in_use)}, []
     for array in arrays:
-        shared = any(type(x) is type(array) and np.may_share_memory(array, x) for x in taken)
-        if shared or not array.flags.c_contiguous or not getattr(array.flags, "writeable", True):
+        if (
+            _owner(array) in taken
+            or not array.flags.c_contiguous
+            or not getattr(array.flags, "writeable", True)
+        ):
             tensors.append(_to_tensor(array, copy=True))
         else:
-            taken.append(array)
+            taken.add(_owner(array))
             tensors.append(_to_tensor(array, copy=False))
     return tensors
+
+
+def _owner(array: Any) -> int:
+    while isinstance(array.base, type(array)):
+        array = array.base
+    return id(array)
 
 
 def as_tensor(array: Any) -> Tensor:

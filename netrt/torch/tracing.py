@@ -1,6 +1,5 @@
 """One step of a cell as a graph of ATen operations, by `make_fx` on tensors without data."""
 
-import inspect
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -209,11 +208,9 @@ def _plain_pytorch() -> Iterator[None]:
     """One trace serves every mode that the caller may be in."""
     log = logging.getLogger(internals.FAKE_TENSOR_LOG)  # it logs each exception that it raises
     was_disabled, log.disabled = log.disabled, True
-    onednn: Any = torch.backends.mkldnn.flags  # with it, an nn.LSTM would be one opaque operation
-    unchanged = dict.fromkeys(inspect.signature(onednn).parameters)
     try:
         with (
-            onednn(**unchanged | {"enabled": False}),
+            internals.without_onednn(),  # with it, an nn.LSTM would be one opaque operation
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast("cpu", enabled=False),

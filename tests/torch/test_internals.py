@@ -46,6 +46,25 @@ def test_what_no_longer_works_is_refused(name, broken, reason, monkeypatch, firs
         Recurrent(nn.GRUCell(3, 4))(torch.zeros(2, 2, 3))
 
 
+@pytest.mark.parametrize(
+    ("name", "broken", "reason"),
+    [
+        ("written_arguments", lambda _: [], "record operations"),
+        ("is_composite", lambda _: False, "record operations"),
+        ("with_data", contextlib.nullcontext, "record operations"),
+        ("version_of", lambda _: 0, "notice writes"),
+        ("address_of", id, "notice writes and shared memory"),
+        ("transforming_mode", lambda: None, "notice other modes"),
+        ("has_saved_tensor_hooks", lambda: False, "notice other modes"),
+        ("intercepting_functions", contextlib.nullcontext, "intercept autograd functions"),
+    ],
+)
+def test_compile_probes_what_it_leans_on(name, broken, reason, monkeypatch, first_use):
+    monkeypatch.setattr(internals, name, broken)
+    with pytest.raises(netrt.Error, match=f"does not work with PyTorch .*: it cannot {reason}"):
+        netrt.torch.compile(torch.sin)(torch.zeros(2))
+
+
 def test_export_and_import_rnn_probe_too(monkeypatch, first_use, tmp_path):
     monkeypatch.setattr(internals, "forward_hooks", lambda _: {})
     with pytest.raises(netrt.Error, match="cannot find the hooks"):
@@ -69,9 +88,12 @@ def test_the_probes_leave_the_callers_modes_and_generator_alone(first_use):
 
 
 def private_names(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
-            names = [node.attr]
+    """Other than the file's own, Python's, and ATen's operations, whose absence fails loudly."""
+    text = path.read_text(encoding="utf-8")
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("sys", "aten"):
+            is_own = f"self.{node.attr}" in text or f"def {node.attr}(" in text
+            names = [] if is_own else [node.attr]
         elif isinstance(node, ast.Import | ast.ImportFrom):
             names = ast.unparse(node).replace(".", " ").split()
         else:

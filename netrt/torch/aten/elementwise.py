@@ -168,6 +168,11 @@ def _subtract(op: Operation, x: Operand, y: Operand, alpha: Operand = 1) -> Arra
     return op.cast(x) - scaled(op, y, alpha)
 
 
+@lowers("rsub")
+def _subtract_from(op: Operation, x: Operand, y: Operand, alpha: Operand = 1) -> Array:
+    return _subtract(op, y, x, alpha)
+
+
 def _divisor(op: Operation, y: Operand) -> Array:
     if op.dtype.kind != "f" and not (isinstance(y, int) and y):
         op.require(op.cast(y) != 0, "an integer is divided by zero")

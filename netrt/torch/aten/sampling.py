@@ -20,7 +20,7 @@ def _drawn(op: Operation, fill: Fill) -> Array:
 def _filling(method: str) -> Any:
     def rule(op: Operation, like: Any, *arguments: float, generator: Any = None, **_: Any) -> Array:
         numbers = [x if isinstance(x, float) else int(x) for x in arguments]
-        return _drawn(op, lambda row: getattr(row, method)(*numbers, generator=generator))
+        return _drawn(op, Fill(method, numbers, generator))
 
     return rule
 
@@ -37,16 +37,17 @@ RULES["randint"] = lambda op, *given, **options: RULES["randint_like"](
 def _dropout(op: Operation, x: Operand, rate: float, train: bool | None) -> list[Array]:
     if train is False:
         return [op.cast(x)]
-    kept = _drawn(op, lambda row: row.bernoulli_(1 - rate))
+    kept = _drawn(op, Fill("bernoulli_", [1 - rate]))
     return [op.cast(x) * (kept * (0 if rate == 1 else 1 / (1 - rate)))]
 
 
 @lowers("bernoulli")
 def _bernoulli(op: Operation, x: Operand, chance: Operand = None, generator: Any = None) -> Array:
     if isinstance(chance, int | float):
-        return _drawn(op, lambda row: row.bernoulli_(chance, generator=generator))
-    drawn = op.draw(lambda row: row.uniform_(generator=generator), torch.float32, op.shape)
-    return drawn < op.array(x if chance is None else chance, np.float32)
+        return _drawn(op, Fill("bernoulli_", [chance], generator))
+    chances = op.array(x if chance is None else chance)
+    dtype = torch.float64 if chances.dtype == np.float64 else torch.float32
+    return op.draw(Fill("uniform_", (), generator), dtype, op.shape) < chances
 
 
 @lowers("multinomial")
@@ -58,12 +59,12 @@ def _multinomial(
     is_valid = (weights >= 0) & (weights < np.inf) & (total > 0)
     op.require(is_valid, "the probabilities are negative, infinite, NaN or all zero")
     if replacement and count > 1:
-        drawn = op.draw(lambda row: row.uniform_(generator=generator), torch.float64, op.shape)
+        drawn = op.draw(Fill("uniform_", (), generator), torch.float64, op.shape)
         reached = p.Cumulative(p.Reduction.SUM, last)(xp, weights)
         is_below = (reached / reached[..., -1:])[..., None, :] < drawn[..., None]
         return xp.sum(is_below.astype(np.int64), -1)
     # The winners of a race with exponential times.
-    times = op.draw(lambda row: row.exponential_(generator=generator), torch_type(x.dtype), x.shape)
+    times = op.draw(Fill("exponential_", (), generator), torch_type(x.dtype), x.shape)
     if count == 1:
         return first_extreme(xp, p.Reduction.MAX, weights / times, last)[1]
     return ranked(op, weights / times, last, count, descending=True)[1]

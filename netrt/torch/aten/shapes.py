@@ -9,6 +9,7 @@ import numpy as np
 from netrt.devices import Array
 from netrt.errors import Error
 from netrt.ir import primitives as p
+from netrt.ir.tracing.traced import Traced
 from netrt.torch.aten.table import Operand, Operation, lowers, places
 
 
@@ -65,7 +66,7 @@ def _flip(op: Operation, x: Operand, dims: Sequence[int]) -> Array:
 @lowers("cat")
 def _concatenate(op: Operation, pieces: Sequence[Operand], dim: int = 0) -> Array:
     parts = [op.cast(x) for x in pieces if x.ndim == len(op.shape)]
-    return op.xp.concatenate(parts, dim % len(op.shape))
+    return parts[0] if len(parts) == 1 else op.xp.concatenate(parts, dim % len(op.shape))
 
 
 @lowers("split_with_sizes")
@@ -115,9 +116,10 @@ def _slice_scatter(
 
 @lowers("select_scatter")
 def _select_scatter(op: Operation, x: Operand, part: Operand, dim: int, index: int) -> Array:
-    return _slice_scatter(
-        op, x, op.cast(part).reshape(p.replaced(x.shape, dim % x.ndim, 1)), dim, index
-    )
+    row = op.cast(part).reshape(p.replaced(x.shape, dim % x.ndim, 1))
+    if isinstance(index, Traced):
+        return op.xp.where(places(op.xp, op.cast(x), dim % x.ndim) == index, row, op.cast(x))
+    return _slice_scatter(op, x, row, dim, index)
 
 
 @lowers("constant_pad_nd")

@@ -18,7 +18,6 @@ from netrt.ir.tracing.traced import Traced
 
 Operand: TypeAlias = Any  # an array, a constant tensor or a number
 Axes: TypeAlias = int | Sequence[int] | None
-Fill: TypeAlias = Callable[[Tensor], object]
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
@@ -31,6 +30,23 @@ def lowers(*names: str) -> Callable[[_Rule], _Rule]:
         return rule
 
     return register
+
+
+def rule_for(op: Any) -> Callable[..., Any] | None:
+    if getattr(op, "namespace", None) not in ("aten", "prims"):
+        return None
+    return RULES.get(op.__name__) or RULES.get(op.overloadpacket.__name__)
+
+
+class Fill(NamedTuple):
+    """A tensor's method that fills it with random numbers, with its arguments."""
+
+    method: str
+    numbers: Sequence[float] = ()
+    generator: torch.Generator | None = None
+
+    def __call__(self, x: Tensor) -> None:
+        getattr(x, self.method)(*self.numbers, generator=self.generator)
 
 
 class Operation(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from netrt.torch.decompositions.table import decomposes
+from netrt.torch.decompositions.table import aten, decomposes
 
 _Dims = Sequence[int] | None
 
@@ -90,3 +90,42 @@ def _trained_batch_norm(
 def _batch_norm_with_statistics(*arguments: Any) -> Any:
     *tensors, training, momentum, eps = arguments
     return NotImplemented if training else _trained_batch_norm(*tensors, momentum, eps)
+
+
+@decomposes("native_batch_norm.default")
+def _batch_norm(*arguments: Any) -> Any:
+    x, weight, bias, mean, variance, training, momentum, eps = arguments
+    if not training:
+        return _trained_batch_norm(x, weight, bias, mean, variance, momentum, eps)
+    normalize = aten._native_batch_norm_legit.no_stats
+    return normalize(x, weight, bias, True, momentum, eps) if mean is None else NotImplemented
+
+
+@decomposes("_native_batch_norm_legit_functional")
+def _batch_norm_and_new_statistics(*arguments: Any) -> tuple[Tensor, ...]:
+    x, weight, bias, mean, variance, _, momentum, eps = arguments
+    own = torch.var_mean(x, [0, *range(2, x.ndim)])[::-1]
+    new = (
+        (1 - momentum) * old + momentum * y for old, y in zip((mean, variance), own, strict=True)
+    )
+    return *aten._native_batch_norm_legit.no_stats(x, weight, bias, True, momentum, eps), *new
+
+
+decomposes("_is_all_true")(lambda x: x.all())
+decomposes("_is_any_true")(lambda x: x.any())
+
+
+@decomposes("aminmax.default")
+def _both_extremes(x: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
+    axes = _axes(x, None if dim is None else [dim])
+    return x.amin(axes, keepdim), x.amax(axes, keepdim)
+
+
+@decomposes("bucketize.Tensor")
+def _bucketize(x: Tensor, edges: Tensor, *, out_int32: bool = False, right: bool = False) -> Any:
+    """By counting, which serves for any number of edges. A large search stays with PyTorch."""
+    if x.numel() * edges.numel() > 1 << 20:
+        return NotImplemented
+    aten._assert_async((edges[1:] >= edges[:-1]).all() & (edges == edges).all())
+    is_above = edges > x[..., None] if right else edges >= x[..., None]
+    return (~is_above).sum(-1, dtype=torch.int32 if out_int32 else torch.int64)

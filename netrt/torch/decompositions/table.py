@@ -10,7 +10,7 @@ from netrt.torch.internals import core_aten_decompositions, get_decompositions
 
 aten = torch.ops.aten
 
-_FURTHER = ("glu", "rsub", "lerp", "addcmul", "addcdiv", "addmv", "baddbmm", "roll", "norm")
+_FURTHER = ("glu", "lerp", "addcmul", "addcdiv", "addmv", "baddbmm", "roll", "norm")
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     op: rule
