@@ -17,11 +17,14 @@ demo: .venv/runtime
 test: .venv/with-dev
 	$(BIN)/pytest -q -n auto $(if $(NETRT_TEST_EFFORT),-o faulthandler_timeout=0)
 
-# Links for Apple Silicon, then tests on ARM Linux under qemu and on Windows under wine. It needs
-# x86-64 Linux and micromamba, and root to install an emulator that is missing.
-test-platforms: .venv/with-testing
+# Links for Apple Silicon, then tests on ARM Linux under qemu and on Windows under wine, and the
+# C libraries there and in Node. It needs x86-64 Linux
+# and micromamba, and root to install an emulator that is missing.
+test-platforms: .venv/with-testing .venv/with-link .venv/with-onnx
+	$(BIN)/pip install -q onnxruntime
 	$(BIN)/pytest -q tests/compiler -k apple
 	$(BIN)/python tools/platforms.py test
+	$(BIN)/python tools/platforms.py libraries
 
 # Uses PYTHON, or else .venv, as it is if it has CuPy and the extra `testing`, so needs no network.
 # Otherwise it installs them in .venv, for CUDA 12 or `CUDA=13`. Without a GPU it fails.

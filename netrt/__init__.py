@@ -8,6 +8,7 @@ from netrt.lazy import on_demand
 if TYPE_CHECKING:
     from netrt import core, functions, workspace
     from netrt.deploy.export import export
+    from netrt.deploy.library.writing import compile_library
     from netrt.deploy.predictor import Predictor
     from netrt.deploy.streaming.stream import Stream
     from netrt.models import attention, brew, optimizer, recurrent, rnn_cell
@@ -26,6 +27,7 @@ __all__ = [
     "attention",
     "beam_search",
     "brew",
+    "compile_library",
     "core",
     "data_parallel",
     "export",
@@ -46,6 +48,7 @@ __getattr__, __dir__ = on_demand(
         "Stream": "netrt.deploy.streaming.stream",
         "Workspace": "netrt.runtime",
         "beam_search": "netrt.models.beam_search",
+        "compile_library": "netrt.deploy.library.writing",
         "data_parallel": "netrt.models.parallel",
         "export": "netrt.deploy.export",
         "profile": "netrt.runtime",

@@ -1,6 +1,7 @@
 """Run netrt for other platforms on x86-64 Linux: ARM Linux under qemu, and Windows under wine.
 
     python tools/platforms.py test [arm | windows]              a sample of the tests
+    python tools/platforms.py libraries                         C libraries, WebAssembly too
     python tools/platforms.py python arm -m pytest tests/cli    any command line of that Python
 
 Each platform gets its own Python from conda-forge and its own wheels, in build/platforms/. That
@@ -115,11 +116,11 @@ def call(*command: str | Path, cwd: Path = ROOT) -> None:
         sys.exit(f"failed: {shlex.join(map(str, command))}")
 
 
-def install_programs(platform: Platform) -> None:
-    missing = " and ".join(name for name in platform.programs if not shutil.which(name))
+def install_programs(programs: Sequence[str], packages: Sequence[str]) -> None:
+    missing = " and ".join(name for name in programs if not shutil.which(name))
     if not missing:
         return
-    install = ["apt-get", "install", "-qqy", "--no-install-recommends", *platform.debian_packages]
+    install = ["apt-get", "install", "-qqy", "--no-install-recommends", *packages]
     if os.geteuid() != 0 or not shutil.which("apt-get"):
         sys.exit(f"this needs {missing}. On Debian: sudo {' '.join(install)}")
     call("apt-get", "update", "-qq")
@@ -128,7 +129,7 @@ def install_programs(platform: Platform) -> None:
 
 def set_up(platform: Platform) -> None:
     """Does nothing if the platform's folder was made from the same recipe."""
-    install_programs(platform)
+    install_programs(platform.programs, platform.debian_packages)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     testing = project["optional-dependencies"]["testing"]
     requirements = [*project["dependencies"], *testing, *TEST_REQUIREMENTS, *platform.requirements]
@@ -187,17 +188,30 @@ def run_tests(platform: Platform) -> bool:
     return done.returncode == 0
 
 
+def test_libraries() -> None:
+    """They are made here, and called from C programs that zig builds."""
+    for platform in PLATFORMS.values():
+        install_programs(platform.programs, platform.debian_packages)
+    install_programs(["node"], ["nodejs"])
+    os.environ["NETRT_TEST_TARGETS"] = "aarch64-linux,x86_64-windows,wasm32"
+    call(sys.executable, "-m", "pytest", "-q", "tests/library")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("test").add_argument("platform", choices=PLATFORMS, nargs="?")
+    commands.add_parser("libraries")
     python = commands.add_parser("python")
     python.add_argument("platform", choices=PLATFORMS)
     python.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
 
+    if options.command == "libraries":
+        test_libraries()
+        return
     if options.command == "python":
         set_up(platform := PLATFORMS[options.platform])
         os.execv(platform.python, [platform.python, *options.arguments])

@@ -33,6 +33,20 @@ _inputs = click.option(
     metavar="NAME=FILE",
     help="An input from an .npy file. A bare FILE is an .npz of inputs. May be repeated.",
 )
+_blobs = click.option(
+    "--blob",
+    "blobs",
+    multiple=True,
+    metavar="NAME",
+    help="A blob to compute in place of the model's outputs. May be repeated.",
+)
+_states = click.option(
+    "--state",
+    "states",
+    multiple=True,
+    metavar="OUTPUT=INPUT",
+    help="An output that is the next call's input. May be repeated.",
+)
 _device = click.option(
     "--device", metavar="DEVICE", help="cpu, cuda or cuda:1. By default, as the net says."
 )
@@ -44,7 +58,7 @@ _allow_effects = click.option(
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="netrt", message="netrt %(version)s")
 def netrt() -> None:
-    """Run, convert and inspect models.
+    """Run, convert, compile and inspect models.
 
     A MODEL is an ONNX file, netrt's .safetensors file, a folder with Caffe2's init_net and
     predict_net, or a predictor's minidb.
@@ -55,20 +69,8 @@ def netrt() -> None:
 @click.argument("model")
 @_inputs
 @click.option("--output", metavar="FILE", help="Write an .npz or .npy file, and print nothing.")
-@click.option(
-    "--blob",
-    "blobs",
-    multiple=True,
-    metavar="NAME",
-    help="A blob to compute in place of the model's outputs. May be repeated.",
-)
-@click.option(
-    "--state",
-    "states",
-    multiple=True,
-    metavar="OUTPUT=INPUT",
-    help="An output that is the next call's input. May be repeated.",
-)
+@_blobs
+@_states
 @_device
 @_allow_effects
 def run(
@@ -85,7 +87,8 @@ def run(
     With --state, an input that has one axis more than the model takes is a row of chunks. They are
     run one after the other, and their outputs are stacked.
     """
-    from netrt.cli.frames import parse_states, run_frames
+    from netrt.cli.frames import run_frames
+    from netrt.cli.options import parse_states
     from netrt.deploy.predictor import Predictor
 
     loaded = read_model(model, allow_effects=allow_effects)
@@ -135,6 +138,57 @@ def convert(source: str, target: str, inputs: Sequence[str], allow_effects: bool
             f"{source!r} does not tell: pass an example of each with --input"
         )
     write_model(model, target, examples)
+
+
+@netrt.command("compile")
+@click.argument("model")
+@click.argument("folder")
+@click.option("--name", help="Of the files and the functions. By default, the model's.")
+@_inputs
+@_blobs
+@_states
+@click.option(
+    "--time-axis", multiple=True, metavar="INPUT=AXIS", help="Stream a model for whole sequences."
+)
+@click.option(
+    "--dynamic", multiple=True, metavar="INPUT:AXIS=SIZE", help="An axis that varies, and its name."
+)
+@click.option("--bound", multiple=True, metavar="SIZE=NUMBER", help="The most that a size may be.")
+@click.option("--target", default="host", help="Such as aarch64-linux, x86_64-windows or wasm32.")
+@click.option("--cpu", help="The instruction set: sse4, avx, avx2, avx512, avx512vnni or neon.")
+@click.option("--shared", is_flag=True, help="Also link a shared library, or a .wasm module.")
+@click.option("--demo", is_flag=True, help="Also write a main.c that checks and times it.")
+def compile_(
+    model: str,
+    folder: str,
+    inputs: Sequence[str],
+    blobs: Sequence[str],
+    states: Sequence[str],
+    time_axis: Sequence[str],
+    dynamic: Sequence[str],
+    bound: Sequence[str],
+    **options: Any,
+) -> None:
+    """Write a C library that needs nothing: NAME.h and libNAME.a.
+
+    The example inputs tell the shapes. With --state they may be a row of chunks, as for `run`.
+    """
+    from netrt.cli.options import parse_axes, parse_numbers, parse_states
+    from netrt.deploy.library.writing import compile_library
+
+    names = read_model(model).inputs
+    paths = compile_library(
+        model,
+        folder,
+        Given(inputs, names).arrays,
+        blobs or None,
+        states=parse_states(states, names) or None,
+        time_axes=parse_numbers(time_axis, "--time-axis INPUT=AXIS") or None,
+        dynamic_axes=parse_axes(dynamic),
+        bounds=parse_numbers(bound, "--bound SIZE=NUMBER"),
+        **options,
+    )
+    _print(table(((str(path), f"{path.stat().st_size:,} bytes") for path in paths), indent=""))
 
 
 @netrt.command()

@@ -3,10 +3,11 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeAlias, cast
 
 from netrt.deploy.caffe2 import signature
+from netrt.deploy.dynamic_axes import DynamicAxes
 from netrt.deploy.files import write_model
 from netrt.deploy.model import Model
 from netrt.devices.device import HOST
@@ -39,7 +40,7 @@ def export(
     outputs: Names | None = None,
     *,
     workspace: Workspace | None = None,
-    dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
+    dynamic_axes: DynamicAxes | None = None,
 ) -> None:
     """Write the part of a model that computes `outputs` from `inputs`, with all that it reads.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netrt.deploy.model import Model
+from netrt.deploy.model import Model, TensorType
 from netrt.devices.device import HOST, Device, device_of, gpu_arrays
 from netrt.errors import Error, did_you_mean
 from netrt.ir.pytree import is_array
@@ -192,3 +192,16 @@ def _copied(name: str, value: Any) -> Any:
         return checked_copy(name, value)
     with device_of(value).current():
         return value.copy()
+
+
+def chunks_among(given: Mapping[str, Any], types: Mapping[str, TensorType]) -> list[dict[str, Any]]:
+    """The rows of the inputs that have an axis more than their types; or one empty chunk."""
+    stacked = {
+        name: x
+        for name, x in given.items()
+        if name in types and np.ndim(x) == len(types[name].shape) + 1
+    }
+    count, *others = {len(x) for x in stacked.values()} or {1}
+    if others or not count:
+        raise Error(f"expected equally many chunks, not 0, in {', '.join(map(repr, stacked))}")
+    return [{name: x[i, ...] for name, x in stacked.items()} for i in range(count)]

@@ -34,16 +34,7 @@ class Predictor:
         jit: JitMode | None = None,
         allow_effects: bool = False,
     ) -> None:
-        self._served: Served
-        if isinstance(model, OnnxModel):
-            self._served = ServedOnnx(model, parse_device(device), jit_mode(jit))
-        elif isinstance(model, Model):
-            from netrt.deploy.served_net import ServedNet  # with all the operators
-
-            chosen = None if device is None else parse_device(device)
-            self._served = ServedNet(model, chosen, jit_mode(jit), allow_effects)
-        else:
-            raise Error("a Predictor is made from a file, with Predictor.load(path)")
+        self._served = serve(model, device, jit_mode(jit), allow_effects)
 
     @classmethod
     def load(
@@ -88,7 +79,7 @@ class Predictor:
         An input is an array, a list, or anything with `__dlpack__`. The results are NumPy arrays,
         or stay on the GPU if an input came from there.
         """
-        return self._served.run(inputs, None if outputs is None else _names(outputs))
+        return self._served.run(inputs, None if outputs is None else output_names(outputs))
 
     def prepare(self, *examples: Mapping[Any, object]) -> None:
         """Compile now, so that no call with such inputs has to. It runs each example once.
@@ -118,7 +109,7 @@ class Predictor:
                 input that it is fed to. A state starts as zeros, and is not among the results.
             time_axes: for a model that takes whole sequences: each such input's time axis.
         """
-        served, names = self._served, None if outputs is None else _names(outputs)
+        served, names = self._served, None if outputs is None else output_names(outputs)
         for what, given in ("states", states), ("time_axes", time_axes):
             if not isinstance(given, Mapping | None):
                 raise Error(f"expected a dict as {what}, got a {type(given).__name__}")
@@ -132,7 +123,19 @@ class Predictor:
         return served.loop_stream(fixed, names)
 
 
-def _names(outputs: Blob | Iterable[Blob]) -> Outputs:
+def serve(
+    model: Model | OnnxModel, device: str | DeviceOption | None, jit: str, allow_effects: bool
+) -> Served:
+    if isinstance(model, OnnxModel):
+        return ServedOnnx(model, parse_device(device), jit)
+    if not isinstance(model, Model):
+        raise Error("a Predictor is made from a file, with Predictor.load(path)")
+    from netrt.deploy.served_net import ServedNet  # with all the operators
+
+    return ServedNet(model, None if device is None else parse_device(device), jit, allow_effects)
+
+
+def output_names(outputs: Blob | Iterable[Blob]) -> Outputs:
     if isinstance(outputs, str | bytes) or not isinstance(outputs, Iterable):
         return (blob_name(outputs),)
     return tuple(dict.fromkeys(map(blob_name, outputs)))

@@ -1,18 +1,28 @@
 """Array code as one program, for what cannot run in stages: streams over time, and C libraries."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, cast
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol, cast
 
+from netrt.devices import Arrays
 from netrt.errors import Error
 from netrt.ir import build, dims
 from netrt.ir.dims import FloorDiv
 from netrt.ir.primitives import ArrayType
 from netrt.ir.program import Program
-from netrt.ir.tracing.array_code import ArrayCode, Cut
+from netrt.ir.tracing.array_code import Cut
 from netrt.ir.tracing.guards import Guards
 from netrt.ir.tracing.recorder import WIDEST_WINDOW
 from netrt.ir.tracing.traced import Untraceable
 from netrt.ir.tracing.tracer import Tracer
+
+
+class Traceable(Protocol):
+    """As much of an `ArrayCode` as is needed here."""
+
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+    def run(self, xp: Arrays, values: Mapping[str, Any]) -> list[Any]: ...
 
 
 class FixedSize(Untraceable):
@@ -24,7 +34,7 @@ class FixedSize(Untraceable):
 
 
 def whole_program(
-    code: ArrayCode,
+    code: Traceable,
     types: Mapping[str, ArrayType],
     sizes: Mapping[str, int],
     fixed: Mapping[str, Any],

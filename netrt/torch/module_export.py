@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from netrt.compiler.passes.wide_steps import draw_into_loops
+from netrt.deploy.dynamic_axes import DynamicAxes, named_axes
 from netrt.deploy.model import Model, TensorType
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
-from netrt.errors import Error, did_you_mean
+from netrt.errors import Error
 from netrt.graph.operator_def import CreateOperator
 from netrt.graph.rewrite import unused_name
 from netrt.ir import primitives as p
@@ -32,8 +33,6 @@ from netrt.torch.replay.sizes import Formulas, fitted, taken_apart
 from netrt.torch.replay.stages import obstacles
 from netrt.torch.replay.watch import Watch
 from netrt.torch.tensors import to_array, working_type
-
-DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 _SEED = "/seed"
 _SMALLEST_TRIAL, _TRIALS = 12, (0, 5, 11, 18)  # sizes of a dynamic axis, and steps up from there
@@ -55,7 +54,7 @@ def deployed_module(
         )
     module = original_of(module)
     examples = {str(name): torch.as_tensor(x).detach() for name, x in inputs.items()}
-    axes = _named_axes(examples, dynamic_axes or {})
+    axes = named_axes(examples, dynamic_axes or {})
     trials = [_resized(examples, axes, trial) for trial in _TRIALS] if axes else [examples]
     with in_eval_mode(module), torch.no_grad():
         calls = [_recorded(module, each) for each in trials]
@@ -82,21 +81,6 @@ def deployed_module(
         name: TensorType(program.inputs[name].dtype, tuple(x.shape)) for name, x in examples.items()
     }
     return Model(net, arrays, tuple(examples), tuple(names), types)
-
-
-def _named_axes(examples: Mapping[str, Tensor], given: DynamicAxes) -> dict[tuple[str, int], str]:
-    axes: dict[tuple[str, int], str] = {}
-    for name, own in given.items():
-        if name not in examples:
-            raise Error(f"export: dynamic_axes has no input {name!r}{did_you_mean(name, examples)}")
-        for axis in own:
-            if not -(ndim := examples[name].ndim) <= axis < ndim or not examples[name].shape[axis]:
-                raise Error(f"export: expected an axis of {name!r}, with some size, got {axis}")
-            symbol = own[axis] if isinstance(own, Mapping) else f"axis{len(axes)}"
-            if not (symbol.isidentifier() and symbol.isascii()):
-                raise Error(f"export: expected a plain word as the name of an axis, got {symbol!r}")
-            axes[name, axis % ndim] = symbol
-    return axes
 
 
 def _resized(

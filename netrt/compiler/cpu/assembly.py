@@ -224,6 +224,7 @@ class Function:
         self.module = module
         self.parameters = [Value(self, type_, f"%p{i}") for i, type_ in enumerate(parameters)]
         self.null = Value(self, POINTER, "null")
+        self.attributes = ""
         self._allocations: list[str] = []
         self._lines: list[str] = []
 
@@ -252,6 +253,10 @@ class Function:
         name = f"%a{len(self._allocations)}"
         self._allocations.append(f"  {name} = alloca {type_}, i32 {count}, align 64")
         return Value(self, POINTER, name)
+
+    def data(self, content: bytes, alignment: int = 1) -> Value:
+        """The address of read-only bytes."""
+        return Value(self, POINTER, self.module.data(content, alignment))
 
     def call(self, result: Type, callee: str, *operands: Value) -> Value:
         self.module.declare(str(result), callee, operands)
@@ -307,7 +312,12 @@ class Function:
     def text(self) -> str:
         parameters = ", ".join(map(str, self.parameters))
         return "\n".join(
-            [f"({parameters}) nounwind noinline {{", *self._allocations, *self._lines, "}"]
+            [
+                f"({parameters}) nounwind noinline {self.attributes} {{",
+                *self._allocations,
+                *self._lines,
+                "}",
+            ]
         )
 
 
@@ -322,11 +332,27 @@ class Module:
             types = ", ".join(str(operand.type) for operand in operands)
             self._declarations[callee] = f"declare {result} {callee}({types})"
 
-    def export(self, name: str, function: Function, result: Value | None = None) -> None:
+    def export(
+        self, name: str, function: Function, result: Value | None = None, linkage: str = ""
+    ) -> None:
         function.do(f"ret {result or 'void'}")
         self._definitions[name] = (
-            f"define {result.type if result else 'void'} {name}{function.text()}"
+            f"define {linkage} {result.type if result else 'void'} {name}{function.text()}"
         )
+
+    def data(self, content: bytes, alignment: int) -> str:
+        name = f"@data{len(self._definitions)}"
+        self._definitions[name] = f"{name} = private constant {_bytes(content)}, align {alignment}"
+        return name
+
+    def machine_code(self, convention: str, parameters: Sequence[Type], code: bytes) -> str:
+        """A private function that is just these bytes."""
+        name, types = f"@code{len(self._definitions)}", ", ".join(map(str, parameters))
+        self._definitions[name] = (
+            f"define internal {convention} void {name}({types}) naked noinline nounwind "
+            f"prologue {_bytes(code)} {{ unreachable }}"
+        )
+        return name
 
     def define(self, function: Function) -> str:
         """Add a private function without a result, unless its twin exists. Returns its name."""
@@ -341,3 +367,8 @@ class Module:
             text for name, text in self._declarations.items() if name not in self._definitions
         )
         return "\n".join([*declared, *self._definitions.values()])
+
+
+def _bytes(content: bytes) -> str:
+    escaped = "\\" * bool(content) + content.hex("\\")
+    return f'[{len(content)} x i8] c"{escaped}"'

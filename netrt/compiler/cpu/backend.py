@@ -10,9 +10,9 @@ from netrt.compiler.cpu.splitting import split_loops
 from netrt.compiler.cpu.target import Target
 from netrt.compiler.cpu.tiling import has_kernel, tile_matmuls
 from netrt.compiler.pipeline import log_stage, stored, to_kernels
-from netrt.compiler.schedule.kernels import format_schedule, views_in
+from netrt.compiler.schedule.kernels import Schedule, format_schedule, views_in
 from netrt.compiler.schedule.layout import Layout, from_bytes, to_bytes
-from netrt.compiler.schedule.memory import plan_memory
+from netrt.compiler.schedule.memory import MemoryPlan, plan_memory
 from netrt.ir.program import Program
 
 
@@ -22,13 +22,17 @@ def compile_program(program: Program, target: Target) -> Executable:
 
 
 def generate(program: Program, target: Target, frozen: bool = False) -> MachineCode:
+    kernels, plan = planned(program, target, frozen)
+    text, labels = emit_program(kernels, plan, program.symbols, target)
+    log_stage("emit", lambda: text)
+    return MachineCode(object_code(text, target), labels, Layout.of(kernels, plan, program))
+
+
+def planned(program: Program, target: Target, frozen: bool) -> tuple[Schedule, MemoryPlan]:
     kernels = to_kernels(
         program.graph, functools.partial(tile_matmuls, target=target), has_kernel, frozen
     )
     kernels = split_loops(kernels, target)
     log_stage("schedule", functools.partial(format_schedule, kernels))
     moments = [views_in([statement]) for statement in kernels.statements]
-    plan = plan_memory(moments, kernels.outputs, len(program.inputs))
-    text, labels = emit_program(kernels, plan, program.symbols, target)
-    log_stage("emit", lambda: text)
-    return MachineCode(object_code(text, target), labels, Layout.of(kernels, plan, program))
+    return kernels, plan_memory(moments, kernels.outputs, len(program.inputs))

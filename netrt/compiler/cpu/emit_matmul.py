@@ -77,7 +77,7 @@ class _Product:
         is_plain = len(self._row_axes + self._depth_axes) == len(axes) == 2 and self._group == 1
         transposed = self._left.strides[-2] == 1 and not surely_at_least(_BLOCK_DEPTH, self._depth)
         self._copy = None
-        if is_plain and transposed and self._many_rows:
+        if is_plain and transposed and self._many_rows and not writer.target.small_stack:
             self._copy = writer.local(_BLOCK_DEPTH * self._block_rows, self._left.dtype)
         self._block_depth = (
             _BLOCK_DEPTH if self._copy else _LONGEST_RUN * 4 // min(self._itemsize, 4)

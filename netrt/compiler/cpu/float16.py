@@ -1,6 +1,6 @@
-"""The conversions of float16 that LLVM calls on x86 without F16C.
+"""The conversions of float16 that LLVM calls where the processor has none.
 
-It expects them from the C compiler's runtime library, which a Python process does not export.
+It expects them from the C compiler's runtime library, which netrt cannot count on.
 """
 
 import numpy as np
@@ -14,17 +14,17 @@ _INFINITY_16, _NAN_16, _INFINITY_32 = 0x7C00, 0x7E00, 0x7F800000
 
 
 def emit_conversions(target: Target) -> str:
-    # Apple's convention for these two passes a float16 as an integer.
-    carrier = np.dtype(np.uint16 if "apple" in target.triple else np.float16)
+    # Apple's convention for these two passes a float16 as an integer, and so does WebAssembly's.
+    carrier = np.dtype(np.uint16 if "apple" in target.triple or target.is_wasm else np.float16)
     module = Module()
 
     widen = Function(module, [Type(carrier)])
     bits = widen.parameters[0].convert("bitcast", np.uint16).convert("zext", np.uint32)
-    module.export("@__extendhfsf2", widen, _widen(bits).convert("bitcast", np.float32))
+    module.export("@__extendhfsf2", widen, _widen(bits).convert("bitcast", np.float32), "internal")
 
     narrow = Function(module, [Type(np.dtype(np.float32))])
     bits = _narrow(narrow.parameters[0].convert("bitcast", np.uint32)).convert("trunc", np.uint16)
-    module.export("@__truncsfhf2", narrow, bits.convert("bitcast", carrier))
+    module.export("@__truncsfhf2", narrow, bits.convert("bitcast", carrier), "internal")
     return module.text()
 
 

@@ -1,8 +1,9 @@
-"""From LLVM's text to machine code in this process."""
+"""From LLVM's text to machine code, and loading that into this process."""
 
 import functools
 import itertools
 import os
+import re
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,7 @@ import llvmlite.binding as llvm
 
 from netrt.compiler.cpu import float16
 from netrt.compiler.cpu.target import Target
+from netrt.errors import Error
 
 _LIBRARY_NUMBERS = itertools.count()
 _LLVM_LOCK = threading.Lock()
@@ -23,10 +25,24 @@ if hasattr(os, "register_at_fork"):  # or a child could find it held by a thread
 
 
 def object_code(text: str, target: Target) -> bytes:
-    if target.is_x86 and not target.has("f16c"):
+    """For `Library`. Its linker puts code, constants and the functions that they call at any
+    distance from each other, and aborts if a relocation cannot span it. So the model is large.
+    """
+    return _compiled(text, target, "default", "jitdefault")
+
+
+def library_code(text: str, target: Target) -> bytes:
+    """For a system's linker, in a program or in a shared library."""
+    if needed := re.search(r"@llvm\.(sin|cos|pow)\.", text):
+        raise Error(f"{needed[1]} in float64 would need the C library's mathematics")
+    return _compiled(text, target, "static" if target.is_wasm else "pic", "default")
+
+
+def _compiled(text: str, target: Target, relocation: str, model: str) -> bytes:
+    if not (target.is_arm or target.has("f16c")) and " half" in text:
         text += "\n" + float16.emit_conversions(target)
     with _LLVM_LOCK:
-        machine = _machine(target)
+        machine = _machine(target, relocation, model)
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
@@ -58,13 +74,11 @@ class Library:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, relocation: str, model: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # The large code model. The linker puts code, constants and the functions that they call at any
-    # distance from each other, and aborts the process if a relocation cannot span it.
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="default", codemodel="jitdefault"
+        cpu=target.cpu, features=target.features, opt=2, reloc=relocation, codemodel=model
     )
 
 

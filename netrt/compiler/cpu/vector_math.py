@@ -1,6 +1,7 @@
-"""exp, log, tanh and sigmoid on vectors of float32 or float64. LLVM would call libm for each lane.
+"""Mathematical functions on vectors of float32 or float64. LLVM would call libm for each lane.
 
-All are within a few units in the last place, and keep NaN and infinity.
+All are within a few units in the last place, and keep NaN and infinity. Only in float64 do some
+still call libm.
 """
 
 import functools
@@ -16,6 +17,7 @@ from netrt.compiler.cpu.assembly import Value, Variable
 # The first two are so short that their multiples are exact, up to the largest angle.
 _PARTS_OF_PI = (3.141592502593994, 1.5099578831723193e-07, 1.0780605716316238e-14)
 _LARGEST_ANGLE = 1e8
+_TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041  # its first 192 binary places
 
 
 class _Format(NamedTuple):
@@ -134,9 +136,14 @@ def cos(x: Value) -> Value:
 
 
 def _wave(x: Value, phase: float, name: str) -> Value:
-    """sin(x + phase * pi). A huge x needs more digits of pi, and is left to the C library."""
-    is_single = x.type.dtype == np.float32
-    angle = x.convert("fpext", np.float64) if is_single else x
+    """sin(x + phase * pi). A huge x needs more digits of pi."""
+    is_single, is_huge = x.type.dtype == np.float32, x.intrinsic("fabs") > _LARGEST_ANGLE
+    angle = x
+    if is_single:
+        reduced = Variable(wide := x.convert("fpext", np.float64))
+        with x.function.when(is_huge.any()):
+            reduced.set(is_huge.select(_without_turns(wide), wide))
+        angle = reduced.get()
     half_turns = angle.multiply_add(1 / math.pi, phase + 0.5).intrinsic("floor")
     for part in _PARTS_OF_PI:
         angle = angle - (half_turns - phase) * part
@@ -145,8 +152,57 @@ def _wave(x: Value, phase: float, name: str) -> Value:
         series = series.multiply_add(square, (-1) ** (power // 2) / math.factorial(power))
     is_odd = half_turns.differs((half_turns * 0.5).intrinsic("floor") * 2)
     y = is_odd.select(-angle, angle) * series
-    result = Variable(y.convert("fptrunc", np.float32) if is_single else y)
-    is_huge = x.intrinsic("fabs") > _LARGEST_ANGLE
+    if is_single:
+        return y.convert("fptrunc", np.float32)
+    result = Variable(y)
     with x.function.when(is_huge.any()):
         result.set(is_huge.select(x.intrinsic(name), result.get()))
     return result.get()
+
+
+def _without_turns(x: Value) -> Value:
+    """Of a widened float32, whose product with 24 binary places of 1 / 2 pi is exact."""
+    turns = x.like(0)
+    for place in range(24, 193, 24):
+        part = x * ((_TWO_OVER_PI >> 192 - place & 0xFFFFFF) * 2.0 ** -(place + 2))
+        turns = turns + (part - part.intrinsic("rint"))
+        turns = turns - turns.intrinsic("rint")
+    return turns * math.tau
+
+
+def power(base: Value, exponent: Value) -> Value:
+    if base.type.dtype != np.float32:
+        return base.intrinsic("pow", exponent)
+    x, y = (each.convert("fpext", np.float64) for each in (base, exponent))
+    magnitude = x.intrinsic("fabs")
+    is_one = (
+        y.equals(0) | x.equals(1) | (magnitude.equals(1) & y.intrinsic("fabs").equals(math.inf))
+    )
+    result = is_one.select(x.like(1), exp(y * log(magnitude)))
+    is_whole = y.intrinsic("floor").equals(y)
+    is_odd = is_whole & (y * 0.5).intrinsic("floor").differs(y * 0.5)
+    result = is_odd.select(result.intrinsic("copysign", x), result)
+    is_complex = (x < 0) & (x > -math.inf) & ~is_whole
+    return is_complex.select(x.like(math.nan), result).convert("fptrunc", np.float32)
+
+
+def fmod(dividend: Value, divisor: Value) -> Value:
+    """By long division, each step of which is exact."""
+    if is_single := dividend.type.dtype == np.float32:  # so that nothing is subnormal
+        dividend, divisor = (x.convert("fpext", np.float64) for x in (dividend, divisor))
+    function, x, y = dividend.function, dividend.intrinsic("fabs"), divisor.intrinsic("fabs")
+    is_valid = (x < math.inf) & (y > 0)
+    y = is_valid.select(y, math.inf)
+    rest, multiple = Variable(is_valid.select(x, math.nan)), Variable(y)
+    for factor in 2.0**32, 2.0:
+        with function.forever() as large_enough:
+            fits = (larger := multiple.get() * factor) <= rest.get()
+            function.jump_if(~fits.any(), large_enough)
+            multiple.set(fits.select(larger, multiple.get()))
+    with function.forever() as divided:
+        now, part = rest.get(), multiple.get()
+        rest.set(now := (now >= part).select(now - part, now))
+        function.jump_if(~((now >= y) & (part > y)).any(), divided)
+        multiple.set((part > y).select(part * 0.5, part))
+    result = rest.get().intrinsic("copysign", dividend)
+    return result.convert("fptrunc", np.float32) if is_single else result

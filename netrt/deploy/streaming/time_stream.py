@@ -29,6 +29,15 @@ class _Plan(NamedTuple):
     wiring: Wiring
 
 
+def constants_among(values: Mapping[str, Any], axes: Mapping[str, int]) -> dict[str, NDArray[Any]]:
+    """An input that is one integer, such as a sample rate, is taken for a constant."""
+    return {
+        name: np.array(as_array(name, x, HOST))
+        for name, x in values.items()
+        if name not in axes and x.size == 1 and x.dtype.kind != "f"
+    }
+
+
 class TimePlans:
     """What all streams with the same time axes and outputs share: a plan for each kind of chunk."""
 
@@ -38,13 +47,8 @@ class TimePlans:
         self._planning = ForkSafeLock()
 
     def plan(self, values: Mapping[str, Any]) -> _Plan:
-        """An input that is one integer, such as a sample rate, is taken for a constant."""
         read = {name: values[name] for name in self.code.inputs if name in values}
-        fixed = {
-            name: np.array(as_array(name, x, HOST))
-            for name, x in read.items()
-            if name not in self.axes and x.size == 1 and x.dtype.kind != "f"
-        }
+        fixed = constants_among(read, self.axes)
         key = tuple(
             (
                 x.dtype,
