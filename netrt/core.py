@@ -10,8 +10,17 @@ from netrt.graph.operator_def import (
     IsGPUDeviceType,
     IsOperator,
 )
+from netrt.graph.plans import (
+    ExecutionStep,
+    Plan,
+    execution_step,
+    scoped_execution_step,
+    to_execution_step,
+)
 from netrt.graph.python import CreatePythonOperator
 from netrt.graph.scope import DeviceScope, NameScope
+from netrt.graph.ssa import get_ssa
+from netrt.runtime.current import GlobalInit
 
 __all__ = [
     "BlobReference",
@@ -20,12 +29,19 @@ __all__ = [
     "DataType",
     "DeviceOption",
     "DeviceScope",
+    "ExecutionStep",
+    "GlobalInit",
     "GradientRegistry",
     "GradientSlice",
     "IsGPUDeviceType",
     "IsOperator",
     "NameScope",
     "Net",
+    "Plan",
     "ScopedBlobReference",
     "ScopedName",
+    "execution_step",
+    "get_ssa",
+    "scoped_execution_step",
+    "to_execution_step",
 ]

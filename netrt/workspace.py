@@ -9,14 +9,17 @@ from netrt.devices.cuda import gpu_count
 from netrt.errors import Error, did_you_mean
 from netrt.formats.atomic import PathLike
 from netrt.formats.wire import decode
-from netrt.graph.scope import CurrentDeviceScope
+from netrt.graph.scope import CurrentDeviceScope, CurrentNameScope
 from netrt.proto import DeviceOption, NetDef, OperatorDef
 from netrt.runtime import checkpoints
+from netrt.runtime.benchmark import benchmark
 from netrt.runtime.blobs import blob_name
-from netrt.runtime.current import WORKSPACES
-from netrt.runtime.workspace import NetLike, Workspace
+from netrt.runtime.current import WORKSPACES, GlobalInit
+from netrt.runtime.plans import PlanLike, run_plan
+from netrt.runtime.workspace import CreatedNet, NetLike, Workspace
 
 __all__ = [
+    "BenchmarkNet",
     "Blobs",
     "CreateBlob",
     "CreateNet",
@@ -25,6 +28,7 @@ __all__ = [
     "FeedBlob",
     "FetchBlob",
     "FetchBlobs",
+    "GetNameScope",
     "GlobalInit",
     "HasBlob",
     "InferShapesAndTypes",
@@ -37,6 +41,7 @@ __all__ = [
     "RunNetOnce",
     "RunOperatorOnce",
     "RunOperatorsOnce",
+    "RunPlan",
     "SerializeBlob",
     "SwitchWorkspace",
     "Workspace",
@@ -125,19 +130,40 @@ def CreateNet(
 
 def RunNet(name: object, num_iter: int = 1, allow_fail: bool = False) -> bool:
     """Run a created net, given as itself or its name. With `allow_fail`, an error returns False."""
+    net = _created(name)
+    try:
+        for _ in range(num_iter):
+            net.run()
+    except Error:
+        if allow_fail:
+            return False
+        raise
+    return True
+
+
+def _created(name: object) -> CreatedNet:
     if not isinstance(name, str):
         definition = name.Proto() if hasattr(name, "Proto") else name
         name = definition.name if isinstance(definition, NetDef) else str(name)
     nets = WORKSPACES.current.nets
     if name not in nets:
         raise Error(f"no net {name!r} was created with CreateNet{did_you_mean(name, nets)}")
-    try:
-        for _ in range(num_iter):
-            nets[name].run()
-    except Error:
-        if allow_fail:
-            return False
-        raise
+    return nets[name]
+
+
+def BenchmarkNet(
+    name: object, warmup_runs: int, main_runs: int, run_individual: bool = False
+) -> list[float]:
+    """Print and return the mean milliseconds of a run of a created net.
+
+    With `run_individual` it runs as often again, for those of each operator or compiled region.
+    """
+    return benchmark(_created(name), warmup_runs, main_runs, run_individual)
+
+
+def RunPlan(plan_or_step: PlanLike) -> bool:
+    """Run a `core.Plan`, or one step. Its nets are created in the workspace, and stay."""
+    run_plan(current(), plan_or_step)
     return True
 
 
@@ -190,8 +216,9 @@ def WorkspaceGuard(workspace_name: Workspace | str) -> AbstractContextManager[No
     return WORKSPACES.using(workspace_name)
 
 
-def GlobalInit(args: Sequence[str]) -> None:
-    """Accept Caffe2's start-up flags. They concern its logging and threads, so none is read."""
+def GetNameScope() -> str:
+    """The prefix that blob names get: empty, or ending in a slash."""
+    return CurrentNameScope()
 
 
 def NumCudaDevices() -> int:

@@ -5,13 +5,24 @@ import sys
 from pathlib import Path
 
 from netrt.compat import install
+from netrt.errors import Error
 
-USAGE = "usage: python -m netrt.compat (SCRIPT | -m MODULE) [ARGUMENT ...]"
+USAGE = "usage: python -m netrt.compat [--source FOLDER] (SCRIPT | -m MODULE) [ARGUMENT ...]"
 
 
 def main() -> None:
-    install()
     match sys.argv[1:]:
+        case ["--source", source, *command]:
+            pass
+        case [flag, *command] if flag.startswith("--source="):
+            source = flag.removeprefix("--source=")
+        case command:
+            source = ""
+    try:
+        install(source)
+    except Error as error:
+        sys.exit(f"netrt.compat: {error}")
+    match command:
         case ["-h" | "--help"]:
             print(USAGE)
         case ["-m", module, *arguments]:

@@ -3,6 +3,8 @@
 import os
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from netrt.errors import Error
@@ -15,7 +17,7 @@ _LENGTHS = struct.Struct("<ii")
 
 def check_db_type(db_type: str) -> None:
     if db_type.lower() != "minidb":
-        raise Error(f"expected 'minidb' as the db_type, the only one in netrt, got {db_type!r}")
+        raise Error(f"expected 'minidb' as the db_type of a checkpoint, got {db_type!r}")
 
 
 def read_records(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
@@ -38,11 +40,30 @@ def read_records(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
 
 def write_records(path: PathLike, records: Iterable[tuple[bytes, bytes]]) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
-        for key, value in records:
-            if len(value) > MOST_BYTES:
-                raise Error(f"a record holds at most 2 GB, got {len(value):,} bytes for {key!r}")
-            file.write(_LENGTHS.pack(len(key), len(value)) + key)
-            file.write(value)
+        _write(file, records)
+
+
+def append_records(path: PathLike, records: Iterable[tuple[bytes, bytes]]) -> None:
+    """Add all of them, or after an error none."""
+    try:
+        size = Path(path).stat().st_size if Path(path).exists() else 0
+        try:
+            with Path(path).open("ab") as file:
+                _write(file, records)
+        except BaseException:
+            with suppress(OSError):
+                os.truncate(path, size)
+            raise
+    except OSError as error:
+        raise Error(f"cannot write {os.fspath(path)!r}: {error.strerror or error}") from None
+
+
+def _write(file: BinaryIO, records: Iterable[tuple[bytes, bytes]]) -> None:
+    for key, value in records:
+        if len(value) > MOST_BYTES:
+            raise Error(f"a record holds at most 2 GB, got {len(value):,} bytes for {key!r}")
+        file.write(_LENGTHS.pack(len(key), len(value)) + key)
+        file.write(value)
 
 
 def _fits(file: BinaryIO, size: int) -> bool:

@@ -276,6 +276,8 @@ def _crosses_devices(op: OperatorDef, blob: str) -> bool:
 def _check_in_place(backward: Backward, gradients: Sequence[Gradient]) -> None:
     """Raise if a rule reads an input that its operator overwrites, and takes no notice of that."""
     op, apart = backward.op, OperatorDef()
+    if op.type == "Python":  # its author knows that grad_f gets the output in the input's place
+        return
     apart.CopyFrom(op)
     apart.output[:] = [unused_name(name, op.input) for name in op.output]
     usual = apply_rule(apart, gradients).emitted

@@ -70,12 +70,12 @@ class Net:
     written becomes an external input.
     """
 
-    def __init__(self, name_or_proto: str | NetDef, inplace: bool = False) -> None:
+    def __init__(self, name_or_proto: str | NetDef | None, inplace: bool = False) -> None:
         """An empty net, or one that starts as a copy of a NetDef or, `inplace`, as that itself."""
         if isinstance(name_or_proto, NetDef):
             self._proto = name_or_proto if inplace else rewrite.clone(name_or_proto)
-        elif isinstance(name_or_proto, str):
-            self._proto = NetDef(name=name_or_proto)
+        elif isinstance(name_or_proto, str | None):
+            self._proto = NetDef(name="net" if name_or_proto is None else name_or_proto)
         else:
             raise Error(f"Net: expected a name or a NetDef, got {type(name_or_proto).__name__}")
         self._proto.name = _net_names.claim(self._proto.name)
@@ -167,6 +167,11 @@ class Net:
             f, grad_f, python_func_type, pass_workspace, grad_output_indices, grad_input_indices
         )
         return functools.partial(self._add_operator, "Python", **arguments)
+
+    def LogInfo(self, *msg_or_blobs: Blob) -> None:
+        """Print these blobs, and these strings as text, whenever the net runs."""
+        for each in msg_or_blobs:
+            self.Print(each if isinstance(each, BlobReference) else self.Const(each), [])
 
     def AddArgument(self, arg_name: str, arg_value: object) -> None:
         self._proto.arg.append(make_argument(arg_name, arg_value))

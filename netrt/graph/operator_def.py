@@ -12,6 +12,8 @@ from netrt.operators.definition import unknown_arguments
 from netrt.operators.registry import OPERATORS
 from netrt.proto import Argument, OperatorDef, TensorProto
 
+_refuses_unknown_arguments = True
+
 
 class DataType:
     """The values of the arguments `dtype` and `to`."""
@@ -95,9 +97,15 @@ def CreateOperator(
         raise Error(f"{operator_type}: {error}") from None
     if seed is not None:
         op.device_option.random_seed = seed
-    for message in unknown_arguments(op):
+    for message in unknown_arguments(op) if _refuses_unknown_arguments else ():
         raise Error(message)
     return op
+
+
+def tolerate_unknown_arguments() -> None:
+    """From now on an operator keeps them, as in Caffe2. Creating its net warns of them."""
+    global _refuses_unknown_arguments
+    _refuses_unknown_arguments = False
 
 
 def _plain(value: Any) -> Any:

@@ -17,6 +17,7 @@ __all__ = [
 ]
 
 SEPARATOR = "/"
+_NAMESCOPE_SEPARATOR = SEPARATOR  # modules from Caffe2's source read this
 
 
 class _Scopes(threading.local):

@@ -1,5 +1,6 @@
 """How a parameter gets its first value."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
@@ -90,8 +91,8 @@ def update_initializer(
 def as_initializer(fill: Any, kind: type[Initializer] | None = None) -> Initializer:
     """An initializer itself, or one of this kind for an operator's name and its arguments."""
     match fill:
-        case (str(name), Mapping() as arguments):
-            return (kind or Initializer)(name, **arguments)
+        case (str(name), Mapping() as arguments, *more) if all(isinstance(x, dict) for x in more):
+            return (kind or Initializer)(name, **ChainMap({**arguments}, *more))
         case Initializer() if kind is not None:
             return kind(fill.operator_name, **fill.operator_kwargs)
     if isinstance(fill, type) or not hasattr(fill, "create_param"):

@@ -1,5 +1,6 @@
 """ModelHelper: a net, the net that initializes its parameters, and the list of those."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from netrt.errors import Error
 from netrt.graph.blobs import (
     Blob,
     BlobReference,
+    Blobs,
     GradientSlice,
     check_operator_method,
     scoped_blob,
@@ -114,6 +116,24 @@ class ModelHelper:
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *OPERATORS})
+
+    # Data sets
+
+    def CreateDB(self, blob_out: Any, *args: Any, **kwargs: Any) -> Any:
+        """`CreateDB(blob_out, db, db_type)`: a reader, which the init net opens."""
+        if blob_out in ([], ()):  # the operator's own form, with its inputs first
+            return self.net.CreateDB([], *args, **kwargs)
+        named = dict(zip(("db", "db_type"), args, strict=False))
+        return self.param_init_net.CreateDB([], blob_out, **named, **kwargs)
+
+    def TensorProtosDBInput(
+        self, unused_blob_in: Blobs, blob_out: Blobs, batch_size: int, db: str, db_type: str
+    ) -> Any:
+        """At each run, the next batch of the "minidb" or "lmdb" `db`: a blob for each field."""
+        if unused_blob_in:
+            raise Error("to pass a reader of your own, call model.net.TensorProtosDBInput")
+        reader = self.CreateDB(f"dbreader_{db}", os.fspath(db), db_type)
+        return self.net.TensorProtosDBInput(reader, blob_out, batch_size=batch_size)
 
     # Parameters
 

@@ -42,9 +42,11 @@ class Options:
     def __post_init__(self) -> None:
         if self.masked_output not in ("keep", "zero"):
             raise Error(f"expected masked_output 'keep' or 'zero', got {self.masked_output!r}")
+        if isinstance(self.truncate_gradient, numbers.Integral) and self.truncate_gradient == -1:
+            object.__setattr__(self, "truncate_gradient", None)
         k: object = self.truncate_gradient
         if k is not None and (isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1):
-            raise Error(f"expected None or a positive number as truncate_gradient, got {k!r}")
+            raise Error(f"expected None, -1 or a positive number as truncate_gradient, got {k!r}")
 
 
 class Traversal:

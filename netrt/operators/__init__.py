@@ -3,7 +3,18 @@
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Step
 from netrt.devices.windows import Window as Sweep  # the released name
-from netrt.operators import control, io, math, nn, recurrent, sequence, tensor, training  # noqa: F401
+from netrt.operators import (  # noqa: F401
+    control,
+    detection,
+    io,
+    math,
+    nn,
+    quantized,
+    recurrent,
+    sequence,
+    tensor,
+    training,
+)
 from netrt.operators.backward import Backward, SparseGradient
 from netrt.operators.context import Context
 from netrt.operators.registry import gradient, no_gradient, operator

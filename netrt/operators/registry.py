@@ -41,7 +41,7 @@ class Operator:
     mixed_floats: bool
     updates: tuple[int, ...]
     any_device: Sequence[int]
-    moves: tuple[int, ...]
+    moves: Sequence[int]
     on_host: bool
     gradient: GradientRule | None = None
     placed_like: int | None = None  # the input on whose device it leaves its outputs
@@ -71,7 +71,7 @@ def operator(
     mixed_floats: bool = False,
     updates: tuple[int, ...] = (),
     any_device: Sequence[int] = (),
-    moves: tuple[int, ...] = (),
+    moves: Sequence[int] = (),
     on_host: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Register `function(xp, *inputs, **arguments)` as the operator `name`.

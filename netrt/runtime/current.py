@@ -1,6 +1,6 @@
 """The named workspaces, and the current one that module-level functions act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from netrt.errors import Error, did_you_mean
@@ -37,3 +37,7 @@ WORKSPACES = _Workspaces()
 
 def current_workspace() -> Workspace:
     return WORKSPACES.current
+
+
+def GlobalInit(args: Sequence[str]) -> None:
+    """Accept Caffe2's start-up flags. They concern its logging and threads, so none is read."""

@@ -186,8 +186,9 @@ def _estimate(
 ) -> NDArray[np.float64]:
     """Central differences, by each element of one input, of `loss` summed over the outputs."""
     point = trial.input(name)
-    if point.dtype.kind != "f":
-        raise Error(f"expected {name!r} to hold floats, got {point.dtype}")
+    if point.dtype.kind not in "fi":
+        raise Error(f"expected {name!r} to hold floats or signed integers, got {point.dtype}")
+    step = step if point.dtype.kind == "f" else max(round(step), 1)
 
     def losses_at(index: tuple[int, ...], value: float) -> NDArray[np.float64]:
         moved = point.copy()

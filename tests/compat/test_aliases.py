@@ -84,7 +84,8 @@ for line in ("import caffe2.python.rnn_cel", "from caffe2.python import rnn_cel"
         print(error)
 """)
     message = "netrt does not provide Caffe2's module 'caffe2.python.rnn_cel'"
-    assert output.splitlines() == [f"{message}; did you mean 'rnn_cell'?"] * 2
+    first, second = output.splitlines()
+    assert first == second and first.startswith(message) and first.endswith("mean 'rnn_cell'?")
 
 
 def test_a_program_may_add_modules_of_its_own():
@@ -122,3 +123,35 @@ def test_a_bad_command_line_gets_one_line(arguments, words):
     [line] = result.stderr.splitlines()
     assert words in line
     assert result.returncode == 1
+
+
+def test_a_missing_module_comes_from_the_users_source(tmp_path):
+    (package := tmp_path / "caffe2" / "python").mkdir(parents=True)
+    (package / "__init__.py").write_text("raise SystemExit('this would load native code')")
+    (package / "core.py").write_text("raise SystemExit('netrt has its own')")
+    (package / "helper.py").write_text(
+        "import numpy as np\nfrom caffe2.python import core\nNET, ONE = core.Net('n'), np.float(1)"
+    )
+    (tmp_path / "old.py").write_text("from caffe2.python.helper import *\nprint(NET, ONE)")
+    assert "set NETRT_CAFFE2_SOURCE" in python("-m", "netrt.compat", "old.py", cwd=tmp_path).stderr
+    for folder in ".", "caffe2":
+        result = python("-m", "netrt.compat", "--source", folder, "old.py", cwd=tmp_path)
+        assert result.stdout == "n 1.0\n", result.stderr
+    result = python("-m", "netrt.compat", "--source=nowhere", "old.py", cwd=tmp_path)
+    assert "expected Caffe2's source" in result.stderr
+
+
+def test_an_argument_that_caffe2_ignored_is_a_warning():
+    result = python(
+        "-c",
+        """
+import netrt.compat
+netrt.compat.install()
+from caffe2.python import core, workspace
+workspace.FeedBlob("x", [-1.0])
+for _ in range(3):
+    workspace.RunOperatorOnce(core.CreateOperator("Relu", "x", "y", decay_=1))
+print(workspace.FetchBlob("y"))
+""",
+    )
+    assert result.stdout == "[0.]\n" and result.stderr.count("decay_") == 1

@@ -192,7 +192,10 @@ def test_a_model_that_does_not_initialize_fills_nothing():
         (lambda m: rnn_cell.LSTM(m, "x", None, ["h"], 2, 3, "s"), "expected 2 initial states"),
         (lambda m: rnn_cell.GRU(m, "x", None, None, 2, []), "at least one layer"),
         (lambda m: rnn_cell.GRU(m, "x", None, None, 2, 0), "positive sizes"),
-        (lambda m: rnn_cell.BasicRNN(m, "x", None, None, 2, 3, activation="elu"), "got 'elu'"),
+        (
+            lambda m: rnn_cell.BasicRNN(m, "x", None, None, 2, 3, activation="eliu"),
+            "unknown activation",
+        ),
         (lambda m: Elman().apply_over_sequence(m, "x"), "no initializer"),
         (lambda m: rnn_cell.MultiRNNCell([Elman()], [1]), "residual layers from 0 to 0"),
         (lambda m: rnn_cell.MultiRNNCell([]), "at least one cell"),

@@ -22,6 +22,7 @@ from netrt.formats.atomic import PathLike, remove_spares, replacing_all, spare_p
 from netrt.formats.net_files import read_net
 from netrt.formats.wire import MOST_BYTES, field_header
 from netrt.graph import rewrite
+from netrt.operators.quantized.tensors import FILLS
 from netrt.proto import CPU, NetDef, OperatorDef
 from netrt.runtime.executor import Executor
 from netrt.runtime.function import placed
@@ -42,7 +43,10 @@ def model_from_nets(init: Any, predict: Any, *, allow_effects: bool = False) -> 
     init, predict = read_net(init), read_net(predict)
     check_order(init, predict)
     made = run_init_net(init, allow_effects=allow_effects)
-    net = rewrite.clone(predict)
+    # A quantized blob is no array, so the operator that makes it stands in its place.
+    fills = {name: op for op in init.op if op.type in FILLS for name in op.output}
+    kept = [fills[name] for name in _read_in_order(predict) if name in fills]
+    net = rewrite.clone(predict, [*kept, *predict.op])
     inputs, types = signature.take_declared(net)
     outputs = list(net.external_output)
     if inputs is None:

@@ -31,7 +31,13 @@ from netrt.models.brew.tensors import (
     sum,
     transpose,
 )
-from netrt.models.brew.training import accuracy, add_weight_decay, binary_cross_entropy, iter
+from netrt.models.brew.training import (
+    accuracy,
+    add_weight_decay,
+    binary_cross_entropy,
+    db_input,
+    iter,
+)
 
 __all__ = [
     "Register",
@@ -49,6 +55,7 @@ __all__ = [
     "conv_block",
     "conv_nd",
     "conv_transpose",
+    "db_input",
     "depth_concat",
     "dropout",
     "elementwise_linear",

@@ -44,7 +44,7 @@ def affine(
         axis: where X's features start: 2 for a sequence. MatMul would join the axes before them,
             so there a product without bias is an FC whose bias stays zero.
     """
-    activate = _activation(activation, axis)
+    activate = activation_layer(activation, axis)
     result = blob_out + "_linear" if batch_norm or activate else blob_out
     bias = bias and not batch_norm
     if bias or axis != 1:
@@ -80,7 +80,7 @@ def conv_block(
 
     One number as `kernel` is a square; a list has an extent for each spatial axis.
     """
-    activate = _activation(activation, axis=1)
+    activate = activation_layer(activation, axis=1)
     result = blob_out + "_linear" if batch_norm or activate else blob_out
     convolve = conv_nd if isinstance(kernel, Sequence) else conv
     kwargs.update(order=order, no_bias=batch_norm or not bias, param_prefix=blob_out)
@@ -105,7 +105,7 @@ def _finish(
     return activate(model, product, blob_out) if activate else product
 
 
-def _activation(activation: str | Layer | None, axis: int) -> Layer | None:
+def activation_layer(activation: str | Layer | None, axis: int) -> Layer | None:
     if not isinstance(activation, str):
         return activation
     names = {name.lower(): name for name, record in OPERATORS.items() if 1 in record.inputs}

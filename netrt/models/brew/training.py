@@ -1,4 +1,4 @@
-"""Layers that measure and steer the training."""
+"""Layers that feed, measure and steer the training."""
 
 from typing import Any
 
@@ -9,6 +9,12 @@ from netrt.models import optimizer
 from netrt.models.brew.defaults import helper
 from netrt.models.model_helper import ModelHelper
 from netrt.proto import CPU
+
+
+@helper
+def db_input(model: ModelHelper, blobs_out: Blobs, batch_size: int, db: str, db_type: str) -> Any:
+    """At each run, the next batch of the "minidb" or "lmdb" `db`: a blob for each field."""
+    return model.TensorProtosDBInput([], blobs_out, batch_size, db, db_type)
 
 
 @helper

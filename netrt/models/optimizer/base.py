@@ -98,9 +98,17 @@ class Optimizer:
             self._aux_params.shared.append(_ITERATION)
         return _ITERATION
 
-    def _state(self, param_init_net: Net, param: BlobReference, role: str) -> BlobReference:
-        """A blob of the parameter's shape that starts from zero and lasts from run to run."""
-        state: BlobReference = param_init_net.ConstantFill(param, param + f"_{role}", value=0.0)
+    def _state(
+        self, param_init_net: Net, param: BlobReference, role: str, per_row: bool = False
+    ) -> BlobReference:
+        """A zero for each element or row of the parameter, in a blob that lasts from run to run."""
+        like, options = param, {}
+        if per_row:
+            shape = param_init_net.Shape(param, param + "_shape")
+            like = param_init_net.Slice(shape, param + "_rows", starts=[0], ends=[1])
+            options = {"input_as_shape": True}
+        name = param + f"_{role}"
+        state: BlobReference = param_init_net.ConstantFill(like, name, value=0.0, **options)
         self._aux_params.local.append(state)
         return state
 

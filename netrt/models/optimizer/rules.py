@@ -8,6 +8,24 @@ from netrt.graph.net import Net
 from netrt.models.optimizer.base import Optimizer, constant
 from netrt.models.parameters import ParameterInfo
 
+# Options of Caffe2's optimizers that netrt lacks, each with the value that turns it off.
+_LACKING = {
+    "counter_halflife": -1,
+    "ema_options": None,
+    "enableRAdam": False,
+    "lars": None,
+    "output_effective_lr": False,
+    "output_effective_lr_and_update": False,
+    "pruning_options": None,
+    "rowWise": False,
+    "swa_options": None,
+    "use_lr_adaption": False,
+    "use_smart_decay": False,
+    "weight_scale": None,
+}
+# The last two only tune `use_lr_adaption`.
+_WITHOUT_EFFECT = ("engine", "lr_alpha", "normalized_lr_adaption")
+
 
 class SgdOptimizer(Optimizer):
     """Gradient descent, with momentum if that is above zero.
@@ -34,7 +52,7 @@ class SgdOptimizer(Optimizer):
         self.nesterov = nesterov
         self.stochastic_round = stochastic_round
         self.sparse_dedup_aggregator = sparse_dedup_aggregator
-        self.init_kwargs = kwargs
+        self.init_kwargs = _schedule(kwargs)
 
     def scale_learning_rate(self, scale: float) -> None:
         """Scale the base rate. It takes effect if no update has been added yet."""
@@ -72,7 +90,7 @@ class _AdaptiveOptimizer(Optimizer):
         super().__init__()
         self.alpha = _checked_rate(alpha)
         self.policy = policy
-        self.init_kwargs = schedule
+        self.init_kwargs = _schedule(schedule)
 
     def scale_learning_rate(self, scale: float) -> None:
         """Scale the base rate. It takes effect if no update has been added yet."""
@@ -83,6 +101,7 @@ class AdagradOptimizer(_AdaptiveOptimizer):
     """Divides each step by the root of the sum of that element's squared gradients.
 
     `decay` shrinks the sum at each step, for dense gradients only. `weight_decay` spares vectors.
+    `rowWise` keeps one sum, of mean squares, for each row of a parameter with a sparse gradient.
     """
 
     def __init__(
@@ -93,9 +112,11 @@ class AdagradOptimizer(_AdaptiveOptimizer):
         weight_decay: float = 0.0,
         policy: str = "fixed",
         sparse_dedup_aggregator: str | None = None,
+        rowWise: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(alpha, policy, kwargs)
+        self.rowWise = rowWise
         self.epsilon = epsilon
         self.decay = decay
         self.weight_decay = weight_decay
@@ -105,17 +126,23 @@ class AdagradOptimizer(_AdaptiveOptimizer):
         param, grad = param_info.blob, param_info.grad
         if isinstance(grad, GradientSlice) and self.decay != 1:
             raise Error(f"Adagrad: {param_info.name!r} has a sparse gradient, so decay must be 1")
+        if self.rowWise and not isinstance(grad, GradientSlice):
+            raise Error(
+                f"Adagrad: rowWise needs a sparse gradient, but {param_info.name!r} has none"
+            )
         rate, _ = self.build_lr(
             net, param_init_net, self.alpha, policy=self.policy, **self.init_kwargs
         )
-        updated = [param, self._state(param_init_net, param, "squared_sum")]
+        role = "avg_squared_sum" if self.rowWise else "squared_sum"
+        updated = [param, self._state(param_init_net, param, role, per_row=self.rowWise)]
         options = {"epsilon": float(self.epsilon)}
         is_vector = param_info.shape is not None and len(param_info.shape) == 1
         if self.weight_decay and not is_vector:
             options["weight_decay"] = float(self.weight_decay)
         if isinstance(grad, GradientSlice):
             rows, values = self._rows(net, param, grad, self.sparse_dedup_aggregator)
-            net.SparseAdagrad([*updated, rows, values, rate], updated, **options)
+            update = net.RowWiseSparseAdagrad if self.rowWise else net.SparseAdagrad
+            update([*updated, rows, values, rate], updated, **options)
         else:
             net.Adagrad([*updated, grad, rate], updated, decay=float(self.decay), **options)
 
@@ -200,6 +227,14 @@ class RmsPropOptimizer(_AdaptiveOptimizer):
         else:
             net.RmsProp([grad, squares, last, one], [step, squares, last], **options)
             net.MomentumSGDUpdate([step, last, rate, param], [step, last, param])
+
+
+def _schedule(keywords: dict[str, Any]) -> dict[str, Any]:
+    """The keywords that are meant for the learning-rate policy."""
+    for name, off in _LACKING.items():
+        if keywords.get(name, off) not in (off, None):
+            raise Error(f"netrt lacks this optimizer's option {name}={keywords[name]!r}")
+    return {name: x for name, x in keywords.items() if name not in (*_LACKING, *_WITHOUT_EFFECT)}
 
 
 def _checked_rate(rate: float) -> float:

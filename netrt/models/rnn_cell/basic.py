@@ -7,16 +7,17 @@ from netrt.graph.blobs import BlobReference
 from netrt.graph.net import Net
 from netrt.graph.operator_def import DataType
 from netrt.models import brew
+from netrt.models.brew.blocks import Layer, activation_layer
 from netrt.models.model_helper import ModelHelper
 from netrt.models.rnn_cell.cell import ExtraInputs, States
 from netrt.models.rnn_cell.projected import ProjectedCell
 from netrt.models.rnn_cell.states import StateInitializer
 
-_ACTIVATIONS = {"tanh": brew.tanh, "relu": brew.relu}
+_KEEPING_ZERO = {"tanh": brew.tanh, "relu": brew.relu}
 
 
 class BasicRNNCell(ProjectedCell):
-    """One state, `activation(Wx + Uh)`. The activation is "tanh", the default, or "relu"."""
+    """One state, `activation(Wx + Uh)`. That is "tanh", another operator's name, or a layer."""
 
     def __init__(
         self,
@@ -26,16 +27,16 @@ class BasicRNNCell(ProjectedCell):
         memory_optimization: bool = False,
         drop_states: bool = False,
         initializer: StateInitializer | None = None,
-        activation: str | None = None,
+        activation: str | Layer | None = None,
         **kwargs: Any,
     ) -> None:
         options = (forget_bias, memory_optimization, drop_states, initializer)
         super().__init__(input_size, hidden_size, *options, **kwargs)
         self.activation = activation or "tanh"
-        if self.activation not in _ACTIVATIONS:
-            raise Error(
-                f"{self._title()}: expected the activation 'tanh' or 'relu', got {activation!r}"
-            )
+        try:
+            self._activate = activation_layer(self.activation, axis=2)
+        except Error as error:
+            raise Error(f"{self._title()}: {error}") from None
 
     def get_state_names_override(self) -> list[str]:
         return ["hidden_t"]
@@ -50,17 +51,19 @@ class BasicRNNCell(ProjectedCell):
         extra_inputs: ExtraInputs = None,
     ) -> States:
         net, (hidden,) = model.net, states
-        activate = _ACTIVATIONS[self.activation]
+        activate: Any = _KEEPING_ZERO.get(str(self.activation), self._activate)
         source, width = self._with_extra_inputs(model, hidden, extra_inputs)
-        gates = brew.fc(model, source, "gates_t", width, self.hidden_size, axis=2)
+        gates = self._recurrent_product(model, source, "gates_t", width, self.hidden_size)
         gates = net.Sum([gates, input_t], gates)
         if seq_lengths is None:
             return [activate(model, gates, "hidden_t")]
 
         # Where has no gradient in Caffe2. SequenceMask has, and selects a row of features whole
-        # when its "length" is the full width or zero. Both activations take zero to zero.
+        # when its "length" is the full width or zero.
         running, ended = self._widths(net, seq_lengths, timestep)
         fresh = activate(model, _masked(net, gates, running, "gates_valid"), "hidden_valid")
+        if str(self.activation) not in _KEEPING_ZERO:
+            fresh = _masked(net, fresh, running, "hidden_masked")
         if self.drop_states:
             return [fresh]
         return [net.Add([fresh, _masked(net, hidden, ended, "hidden_invalid")], "hidden_t")]

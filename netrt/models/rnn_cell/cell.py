@@ -8,6 +8,7 @@ from netrt.errors import Error, did_you_mean
 from netrt.graph.blobs import Blob, BlobReference, scoped_blob, scoped_blobs
 from netrt.graph.scope import NameScope
 from netrt.models import brew
+from netrt.models.initializers import Fill
 from netrt.models.model_helper import ModelHelper
 from netrt.models.options import Options, Traversal
 from netrt.models.rnn_cell.states import StateInitializer
@@ -259,12 +260,18 @@ class RNNCell:
         return model.net.NextScopedBlob(self.scope(name))
 
     def _project(
-        self, model: ModelHelper, sequence: Blob, name: str, dim_in: int, dim_out: int
+        self,
+        model: ModelHelper,
+        sequence: Blob,
+        name: str,
+        dim_in: int,
+        dim_out: int,
+        fills: tuple[Fill | None, Fill | None] = (None, None),
     ) -> BlobReference:
         """A linear layer over a sequence, whose parameters every use of the cell shares."""
         result = self._unused_blob(model, name)
         return brew.fc(
-            model, sequence, result, dim_in, dim_out, axis=2, param_prefix=self.scope(name)
+            model, sequence, result, dim_in, dim_out, *fills, axis=2, param_prefix=self.scope(name)
         )
 
     def _one_per_state(self, blobs: Sequence[Blob], role: str) -> list[BlobReference]:

@@ -55,7 +55,7 @@ class GRUCell(ProjectedCell):
         source, width = self._with_extra_inputs(model, hidden, extra_inputs)
 
         def project(blob: BlobReference, gate: str) -> BlobReference:
-            return brew.fc(model, blob, f"{gate}_gate_t", width, self.hidden_size, axis=2)
+            return self._recurrent_product(model, blob, f"{gate}_gate_t", width, self.hidden_size)
 
         x_reset, x_update, x_output = net.Split(
             input_t, [f"input_t_{gate}" for gate in _GATES], axis=2

@@ -33,7 +33,9 @@ class LSTMCell(ProjectedCell):
     ) -> States:
         hidden, cell = states
         source, width = self._with_extra_inputs(model, hidden, extra_inputs)
-        recurrent = brew.fc(model, source, self._recurrent_layer, width, self.gates_size, axis=2)
+        recurrent = self._recurrent_product(
+            model, source, self._recurrent_layer, width, self.gates_size
+        )
         gates = self._integrate(model, input_t, recurrent)
         if self.memory_optimization:
             self.recompute_blobs = [gates]

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from netrt.errors import Error
 from netrt.graph.blobs import Blob, BlobReference
 from netrt.models import brew
+from netrt.models.initializers import Fill
 from netrt.models.model_helper import ModelHelper
 from netrt.models.rnn_cell.cell import ExtraInputs, RNNCell
 from netrt.models.rnn_cell.states import HiddenStateInitializer, StateInitializer
@@ -17,6 +18,8 @@ class ProjectedCell(RNNCell):
         forget_bias: added to an LSTM's forget gate.
         memory_optimization: an LSTM computes its gates again in the backward pass.
         drop_states: from its length on, a row's states are zero rather than kept.
+        weight_init, recurrent_init, bias_init: the fills of the input's weights, of the hidden
+            state's, and of the input's biases, as for `brew.fc`.
     """
 
     _gate_count: ClassVar[int] = 1
@@ -31,6 +34,10 @@ class ProjectedCell(RNNCell):
         memory_optimization: bool = False,
         drop_states: bool = False,
         initializer: StateInitializer | None = None,
+        *,
+        weight_init: Fill | None = None,
+        recurrent_init: Fill | None = None,
+        bias_init: Fill | None = None,
         **kwargs: Any,
     ) -> None:
         initializer = initializer or self._default_initializer(hidden_size)
@@ -45,9 +52,11 @@ class ProjectedCell(RNNCell):
         self.forget_bias = float(forget_bias)
         self.memory_optimization = memory_optimization
         self.drop_states = drop_states
+        self._input_fills, self._recurrent_fill = (weight_init, bias_init), recurrent_init
 
     def prepare_input(self, model: ModelHelper, input_blob: Blob) -> BlobReference:
-        return self._project(model, input_blob, "i2h", self.input_size, self.gates_size)
+        sizes = self.input_size, self.gates_size
+        return self._project(model, input_blob, "i2h", *sizes, self._input_fills)
 
     def get_output_dim(self) -> int:
         return self.hidden_size
@@ -59,6 +68,11 @@ class ProjectedCell(RNNCell):
     def get_recurrent_params(self) -> dict[str, Any]:
         """The names of the recurrent product's "weights" and "biases"."""
         return self._params_of(self._recurrent_layer)
+
+    def _recurrent_product(
+        self, model: ModelHelper, blob: BlobReference, layer: str, dim_in: int, dim_out: int
+    ) -> BlobReference:
+        return brew.fc(model, blob, layer, dim_in, dim_out, self._recurrent_fill, axis=2)
 
     def _params_of(self, layer: str) -> dict[str, Any]:
         return {"weights": self.scope(f"{layer}_w"), "biases": self.scope(f"{layer}_b")}

@@ -1,3 +1,3 @@
-"""Operators that reach outside the net: files, the console and Python."""
+"""Operators that reach outside the net: files, queues, the console and Python."""
 
-from netrt.operators.io import checkpoints, inspection, python  # noqa: F401
+from netrt.operators.io import checkpoints, datasets, inspection, python, queues  # noqa: F401

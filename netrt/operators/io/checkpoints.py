@@ -14,16 +14,20 @@ from netrt.devices.device import device_from_option, device_of, moved
 from netrt.errors import Error, did_you_mean
 from netrt.formats.blob_files import BlobFile, read_blobs, write_blobs
 from netrt.formats.blob_protos import Encoding, Foreign
-from netrt.formats.identify import reading
-from netrt.formats.minidb import check_db_type, read_records
+from netrt.formats.databases import DB_TYPES
+from netrt.formats.minidb import check_db_type
+from netrt.formats.tensors import tensor_to_proto
 from netrt.formats.wire import decode
 from netrt.ir.pytree import is_array
 from netrt.operators.context import Context
+from netrt.operators.io.datasets import Reader
+from netrt.operators.io.queues import Counter
 from netrt.operators.registry import MANY, no_gradient, operator
 from netrt.operators.training.counters import Mutex, iteration_count
 from netrt.proto import BlobProto
 from netrt.proto.caffe2_pb2 import BlobSerializationOptions, DBReaderProto, SerializationOptions
 
+_COUNTER = "std::unique_ptr<Counter<int64_t>>"
 _MUTEX, _READER = "std::unique_ptr<std::mutex>", "DBReader"
 _TRAITS: dict[str, Any] = {
     "traceable": False,
@@ -44,14 +48,8 @@ class WorkspaceBlobs(Protocol):
     def offer_random_state(self, state: object) -> None: ...
 
 
-@dataclass(frozen=True)
-class Reader:
-    """Names a file for Load."""
-
-    path: str
-
-    def __str__(self) -> str:
-        return f"a reader of {self.path!r}"
+def root_folder(context: Context) -> str:
+    return context.blobs.root_folder if isinstance(context.blobs, WorkspaceBlobs) else "."
 
 
 @dataclass(frozen=True)
@@ -65,14 +63,11 @@ class Database:
         check_db_type(self.db_type)
         if not name:
             raise Error("expected the name of a file, got none")
-        if self.absolute_path:
-            return name
-        blobs = context.blobs
-        return f"{blobs.root_folder if isinstance(blobs, WorkspaceBlobs) else '.'}/{name}"
+        return name if self.absolute_path else f"{root_folder(context)}/{name}"
 
 
 def can_be_saved(value: object) -> bool:
-    return is_array(value) or isinstance(value, bytes | Foreign | Mutex | Reader)
+    return is_array(value) or isinstance(value, bytes | Counter | Foreign | Mutex | Reader)
 
 
 def to_stored(name: str, value: object) -> Any:
@@ -82,8 +77,13 @@ def to_stored(name: str, value: object) -> Any:
         raise Error(f"the blob {name!r} cannot be saved: it {fault}")
     if isinstance(value, Mutex):
         return Foreign((BlobProto(type=_MUTEX, content=b""),))
+    if isinstance(value, Counter):
+        count = tensor_to_proto(np.array([value.count], np.int64))
+        return Foreign((BlobProto(type=_COUNTER, tensor=count),))
     if isinstance(value, Reader):
-        reader = DBReaderProto(name=name, source=value.path, db_type="minidb")
+        reader = DBReaderProto(name=name, source=value.path, db_type=value.db_type)
+        if value.db_type == "lmdb" and value.key:  # Caffe2 refuses a place in a minidb
+            reader.MergeFromString(_key_field(value.key))
         return Foreign((BlobProto(type=_READER, content=reader.SerializeToString()),))
     return value
 
@@ -91,11 +91,19 @@ def to_stored(name: str, value: object) -> Any:
 def from_stored(value: object) -> Any:
     if isinstance(value, Foreign) and value.protos[0].type == _MUTEX:
         return Mutex()
+    if isinstance(value, Foreign) and value.protos[0].type == _COUNTER:
+        return Counter(sum(value.protos[0].tensor.int64_data))
     if isinstance(value, Foreign) and value.protos[0].type == _READER:
         reader = decode(DBReaderProto, value.protos[0].content)
-        if isinstance(reader.source, str) and reader.db_type.lower() == "minidb":
-            return Reader(reader.source)
+        if isinstance(reader.source, str) and reader.db_type.lower() in DB_TYPES:
+            key = reader.key if isinstance(reader.key, bytes) else reader.key.encode()
+            return Reader(reader.source, reader.db_type.lower(), key)
     return value
+
+
+def _key_field(key: bytes) -> bytes:
+    """DBReaderProto's `key` is declared as text, but may be any bytes. `content` has its number."""
+    return BlobProto(content=key).SerializeToString()
 
 
 @operator("Save", inputs=(1, MANY), outputs=0, ignores=("db_options",), **_TRAITS)
@@ -169,6 +177,8 @@ def load(
     """
     if not all(isinstance(reader, Reader) for reader in readers):
         raise Error("expected the outputs of CreateDB as inputs")
+    for reader in readers:
+        check_db_type(reader.db_type)
     paths = [r.path for r in readers] or [database.path(name, context) for name in dbs or [db]]
     outputs = list(context.op.output)
     sources = _sources(outputs, source_blob_names, load_all)
@@ -201,16 +211,7 @@ def db_exists(xp: Arrays, *, db_name: str = "", database: Database, context: Con
     return xp.full((), exists, np.bool_)
 
 
-@operator("CreateDB", ignores=("num_shards", "shard_id"), **_TRAITS)
-def create_db(xp: Arrays, *, db: str = "", db_type: str = "leveldb") -> Reader:
-    """A handle of the file `db`, as an input of Load."""
-    check_db_type(db_type)
-    with reading(db) as file:
-        next(read_records(file), None)
-    return Reader(str(Path(db).absolute()))
-
-
-no_gradient("Checkpoint", "CreateDB", "DBExists", "Load", "Save")
+no_gradient("Checkpoint", "DBExists", "Load", "Save")
 
 
 def _stripped(name: str, prefix: str) -> str:

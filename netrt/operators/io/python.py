@@ -17,6 +17,7 @@ from netrt.formats.tensors import BLOB_DTYPES, dtype_of
 from netrt.ir.pytree import is_array
 from netrt.operators.backward import Backward
 from netrt.operators.context import Context
+from netrt.operators.io.turns import letting_others_run
 from netrt.operators.registry import MANY, gradient, operator
 
 
@@ -129,7 +130,8 @@ def _register_caller(name: str, backward: bool) -> None:
         in_place = dict(zip(context.op.input, inputs, strict=True))
         outputs = [in_place.get(blob) or Tensor() for blob in context.op.output]
         around = _Surroundings(context.blobs)
-        function(inputs, outputs, *([around] if functions.pass_workspace else []))
+        with letting_others_run():
+            function(inputs, outputs, *([around] if functions.pass_workspace else []))
         for blob, tensor in around.opened.items():
             home = device_of(context.blobs[blob]).arrays if blob in context.blobs else xp
             context.blobs[blob] = _stored(home, tensor)

@@ -7,4 +7,7 @@ from netrt.operators.nn import (  # noqa: F401
     losses,
     normalization,
     pooling,
+    resampling,
+    scaling,
+    stylizer,
 )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from netrt.devices import Array, Arrays
 from netrt.devices.arrays import Shape
-from netrt.devices.windows import Windows, positions_in
+from netrt.devices.windows import Window, Windows, positions_in
 from netrt.errors import Error
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import expect_kind
@@ -16,9 +16,10 @@ _FOR_CUDNN = ("algo", "cudnn_state", "enable_tensor_core", "float16_compute")
 _FOR_GRADIENT = ("no_bias", "no_gradient_to_input")
 
 
-def _operands(x: Array, w: Array, groups: int, geometry: Geometry) -> tuple[Array, Array, Windows]:
+def convolution_operands(
+    x: Array, w: Array, groups: int, geometry: Geometry
+) -> tuple[Array, Array, Windows]:
     """Images and filters with channels first, and how the filters move."""
-    expect_kind("floats", x, w)
     if not 3 <= x.ndim <= 5 or w.ndim != x.ndim:
         raise Error(f"expected X and W to both have 3, 4 or 5 axes, got {x.ndim} and {w.ndim}")
     x, w = geometry.to_channels_first(x), geometry.to_channels_first(w)
@@ -33,6 +34,11 @@ def _operands(x: Array, w: Array, groups: int, geometry: Geometry) -> tuple[Arra
     if (given := [window.kernel for window in windows]) != kernel:
         raise Error(f"expected filters of size {given}, got {kernel}")
     return x, w, windows
+
+
+def _operands(x: Array, w: Array, groups: int, geometry: Geometry) -> tuple[Array, Array, Windows]:
+    expect_kind("floats", x, w)
+    return convolution_operands(x, w, groups, geometry)
 
 
 def _biased(y: Array, b: Array | None) -> Array:
@@ -83,7 +89,10 @@ for _name in _NAMES:
 
 @dataclass(frozen=True)
 class TransposedGeometry(Geometry):
-    """A stride maps several dims to one count of positions: `adj` picks among them."""
+    """A stride maps several dims to one count of positions: `adj` picks among them.
+
+    A `legacy_pad` of 1 or 2 means no padding.
+    """
 
     adj: int | None = None
     adjs: Shape = ()
@@ -103,8 +112,11 @@ class TransposedGeometry(Geometry):
         return dims
 
     def __post_init__(self) -> None:
-        if self.legacy_pad > 1:
-            raise Error(f"expected legacy_pad 0 or 1, got {self.legacy_pad}")
+        if self.legacy_pad > 2:
+            raise Error(f"expected legacy_pad 0, 1 or 2, got {self.legacy_pad}")
+
+    def _with_legacy_padding(self, window: Window, dim: int) -> Window:
+        return window
 
 
 @operator("ConvTranspose", ignores=(*_FOR_CUDNN, *_FOR_GRADIENT))

@@ -52,12 +52,12 @@ def _spatial(x: Array) -> Shape:
     return tuple(range(2, x.ndim))
 
 
-def _sums(xp: Arrays, x: Array, windows: Windows | None) -> Array:
+def window_sums(xp: Arrays, x: Array, windows: Windows | None) -> Array:
     return xp.sum(x, _spatial(x), keepdims=True) if windows is None else xp.sum_pool(x, windows)
 
 
 def _spread(xp: Arrays, dy: Array, x: Array, windows: Windows | None) -> Array:
-    """The gradient of `_sums`."""
+    """The gradient of `window_sums`."""
     if windows is None:
         return xp.broadcast_to(dy, x.shape)
     return xp.sum_pool_gradient(dy, x.shape[2:], windows)
@@ -84,7 +84,7 @@ def max_pool_gradient(xp: Arrays, x: Array, y: Array, dy: Array, *, pool: Pool) 
 def average_pool(xp: Arrays, x: Array, *, pool: Pool) -> Array:
     """The mean of each window."""
     wide, windows = pool.over(widened(x))
-    y = _sums(xp, wide, windows) / pool.counts(xp, wide, windows)
+    y = window_sums(xp, wide, windows) / pool.counts(xp, wide, windows)
     return pool.from_channels_first(converted(y, x))
 
 
@@ -102,7 +102,7 @@ def norm_pool(xp: Arrays, x: Array, *, p: float = 2.0, pool: Pool) -> Array:
     if not p > 0:
         raise Error(f"expected a positive p, got {p}")
     wide, windows = pool.over(widened(x))
-    y = xp.power(_sums(xp, xp.power(xp.abs(wide), p), windows), 1 / p)
+    y = xp.power(window_sums(xp, xp.power(xp.abs(wide), p), windows), 1 / p)
     return pool.from_channels_first(converted(y, x))
 
 

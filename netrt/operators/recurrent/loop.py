@@ -76,7 +76,8 @@ class Recurrence:
         )
         self.links = self._links("link")
         self.backward_links = self._links("backward_link")
-        self.aliases = {
+        # A state that is itself an output is its whole buffer.
+        self.aliases = {state: Alias(state, 0) for state in self.initial_ids} | {
             output: Alias(state, offset)
             for output, state, offset in self._columns("alias_dst", "alias_src", "alias_offset")
         }

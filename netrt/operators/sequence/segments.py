@@ -94,8 +94,10 @@ def _spread(xp: Arrays, dy: Array, lengths: Array, count: int, mean: bool = Fals
 
 
 def _picked(xp: Arrays, table: Array, indices: Array) -> Array:
+    """A table of float16 is only stored so: its rows are float32."""
     expect_vector("indices", indices)
-    return xp.take(table, indices)
+    rows = xp.take(table, indices)
+    return widened(rows) if rows.dtype.kind == "f" else rows
 
 
 def _register_by_length(noun: str) -> None:
@@ -146,7 +148,7 @@ def lengths_weighted_sum(xp: Arrays, rows: Array, weights: Array, lengths: Array
     return _reduced(xp, _weighted(rows, weights), lengths)
 
 
-@operator("SparseLengthsWeightedSum", ignores=("grad_on_weights",))
+@operator("SparseLengthsWeightedSum", ignores=("grad_on_weights",), mixed_floats=True)
 def sparse_lengths_weighted_sum(
     xp: Arrays, table: Array, weights: Array, indices: Array, lengths: Array
 ) -> Array:
@@ -155,7 +157,11 @@ def sparse_lengths_weighted_sum(
 
 
 @operator("LengthsWeightedSumGradient", ignores=("grad_on_weights",))
-@operator("SparseLengthsIndicesInGradientWeightedSumGradient", ignores=("grad_on_weights",))
+@operator(
+    "SparseLengthsIndicesInGradientWeightedSumGradient",
+    ignores=("grad_on_weights",),
+    mixed_floats=True,
+)
 def weighted_sum_gradient(
     xp: Arrays, weights: Array, dy: Array, lengths: Array, indices: Array | None = None
 ) -> Array:
@@ -167,6 +173,7 @@ def weighted_sum_gradient(
 @operator(
     "SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient",
     outputs=2,
+    mixed_floats=True,
     ignores=("grad_on_weights",),
 )
 def weighted_sum_gradients(

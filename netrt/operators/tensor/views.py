@@ -142,6 +142,12 @@ def size_of(xp: Arrays, x: Array) -> Array:
     return xp.from_extents([x.size], np.int64).reshape(())
 
 
+@operator("IsEmpty", any_device=(0,))
+def is_empty(xp: Arrays, x: Array) -> Array:
+    """Whether X has no elements, as a boolean scalar."""
+    return size_of(xp, x) == 0
+
+
 @operator("Alias")
 @operator("EnsureDense")
 @operator("StopGradient", stops_gradient=True)
@@ -163,4 +169,4 @@ def _(g: Backward) -> None:
         g.set_dx(0, given)
 
 
-no_gradient("Shape", "Size", "StopGradient")
+no_gradient("IsEmpty", "Shape", "Size", "StopGradient")

@@ -21,7 +21,7 @@ def iterate(xp: Arrays, counter: Array) -> Array:
 
 
 class Mutex:
-    """Stands where Caffe2's nets have a lock. Nothing waits on it: operators run one by one."""
+    """Stands where Caffe2's nets have a lock. Nothing waits on it: a plan's steps take turns."""
 
     def __repr__(self) -> str:
         return "a mutex"

@@ -17,6 +17,7 @@ from netrt.operators.context import Context
 from netrt.operators.dtypes import as_scalar, converted, expect_kind, of_one_type, widened
 from netrt.operators.math.arithmetic import weighted_sum
 from netrt.operators.registry import MANY, operator
+from netrt.operators.shapes import as_matrix
 from netrt.operators.training.counters import iteration_count
 
 
@@ -217,20 +218,28 @@ def _rounds(rows: NDArray[Any]) -> Iterator[NDArray[Any]]:
     yield from np.split(by_mention, np.cumsum(np.bincount(mention))[:-1])
 
 
+def _as_floats(moment: Array, param: Array) -> Array:
+    """Caffe2 lets a program feed integer zeros as a first moment."""
+    return converted(moment, param) if moment.dtype.kind == "i" else moment
+
+
 def _update_rows(
     xp: Arrays,
     tables: Sequence[Any],
     indices: Array,
     grad: Array,
     update: Callable[..., Sequence[Array]],
+    row_wise: bool = False,
 ) -> Array:
     """Write `update(*rows of tables, rows of grad)` into the tables; return its last results.
 
     A repeated index is updated once for each mention, in order.
     """
-    if any(table.shape != tables[0].shape for table in tables):
+    axes = 1 if row_wise else None
+    if any(table.shape != tables[0].shape[:axes] for table in tables[1:]):
         shapes = [list(table.shape) for table in tables]
-        raise Error(f"expected a parameter and moments of one shape, got {shapes}")
+        expected = "one moment for each row" if row_wise else "a parameter and moments of one shape"
+        raise Error(f"expected {expected}, got {shapes}")
     rows = _checked_rows(xp, indices, tables[0], grad)
     grads: Any = grad.reshape((rows.size, *tables[0].shape[1:]))
     steps: Any = xp.full(grads.shape, 0, grad.dtype)
@@ -309,12 +318,49 @@ def sparse_adagrad(
     """
     if decay != 1:
         raise Error(f"expected decay=1 in a sparse update, got {decay}")
+    moment = _as_floats(moment, param)
 
     def update(*rows: Array) -> Sequence[Array]:
         param, moment, grad = map(widened, rows)
         return adagrad(xp, param, moment, grad, lr, epsilon=epsilon, weight_decay=weight_decay)
 
     _update_rows(xp, [param, moment], indices, grad, update)
+    return param, moment
+
+
+@operator(
+    "RowWiseSparseAdagrad",
+    outputs=2,
+    ignores=("counter_halflife",),
+    mixed_floats=True,
+    updates=(0, 1),
+)
+def row_wise_sparse_adagrad(
+    xp: Arrays,
+    param: Array,
+    moment: Array,
+    indices: Array,
+    grad: Array,
+    lr: Array,
+    *,
+    epsilon: float = 1e-5,
+    weight_decay: float = 0.0,
+) -> tuple[Array, Array]:
+    """SparseAdagrad with one moment for each row: the sum of its mean squared gradients."""
+    moment = _as_floats(moment, param)
+    expect_kind("floats", param, moment, grad, lr)
+
+    def update(*rows: Array) -> Sequence[Array]:
+        param, moment, grad = map(widened, rows)
+        if weight_decay:
+            grad = grad + weight_decay * param
+        squares = as_matrix(grad * grad, 1)
+        moment = moment + xp.sum(squares, 1) / max(squares.shape[1], 1)
+        rate = converted(as_scalar("the learning rate", lr), param) / (xp.sqrt(moment) + epsilon)
+        step = rate.reshape(rate.shape + (1,) * (grad.ndim - 1)) * grad
+        return param + step, moment, step
+
+    _update_rows(xp, [param, moment], indices, grad, update, row_wise=True)
     return param, moment
 
 

@@ -47,6 +47,12 @@ class Subject:
     result_type: DTypeLike | None = None
     statistics: Callable[..., Sequence[Any]] | None = None
     stream: Continuation | None = None
+    widens_float16: bool = False
+
+    def type_of_result(self, dtype: DTypeLike) -> DTypeLike:
+        """For inputs of this type."""
+        least = np.float32 if self.widens_float16 else dtype
+        return self.result_type or np.promote_types(dtype, least)
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,7 @@ class Case:
         result_type: the type of float results, where it does not follow the inputs'.
         statistics: for random outputs, a function from them to numbers. The reference then gives
             those numbers, to within 0.05.
+        widens_float16: float16 inputs give float32 results and gradients.
     """
 
     op: OperatorDef | Net | NetDef
@@ -73,6 +80,7 @@ class Case:
     through: Sequence[int] | None = None
     result_type: DTypeLike | None = None
     statistics: Callable[..., Sequence[Any]] | None = None
+    widens_float16: bool = False
 
     def _subject(self) -> Subject:
         if isinstance(self.op, OperatorDef):
@@ -108,6 +116,7 @@ class Case:
             through,
             self.result_type,
             self.statistics,
+            widens_float16=self.widens_float16,
         )
 
 

@@ -34,7 +34,7 @@ def gradients_equal_finite_differences(experiment: Experiment) -> None:
     for engine in experiment.engines:
         for name, gradient in experiment.outcome(engine, np.float32).gradients.items():
             what = f"the gradient of {name!r}, {engine} in float32 against float64"
-            check_type(what, gradient, subject.result_type or narrow[name].dtype)
+            check_type(what, gradient, subject.type_of_result(narrow[name].dtype))
             experiment.check_close(what, gradient, exact[name], np.float32)
 
 

@@ -44,7 +44,7 @@ def _check_results(experiment: Experiment, how: str, results: list[Any], dtype: 
             _SAMPLING_ERROR.check(what, actual, wanted)
             continue
         if wanted.dtype.kind == "f":
-            check_type(what, actual, subject.result_type or dtype)
+            check_type(what, actual, subject.type_of_result(dtype))
         elif wanted.dtype.kind in "biu":
             check_type(what, actual, wanted.dtype)
         experiment.check_close(what, actual, wanted)

@@ -1,5 +1,7 @@
+import numpy as np
+
 from netrt.operators.io.python import register
-from tests.operators.sample import normal, normals, sample
+from tests.operators.sample import int32, normal, normals, sample
 
 
 def product_and_sum(inputs, outputs):
@@ -14,8 +16,14 @@ def gradients(inputs, outputs):
     outputs[1].feed(dproduct * a + dsum)
 
 
+def summary(x):
+    return np.array([x.min(), x.max(), x.mean(), x.std(ddof=1)])
+
+
 def samples():
     token = register(product_and_sum, gradients, pass_workspace=False)
     yield sample("Python", normals(2, 3), lambda a, b: (a * b, a + b), outputs=2, token=token)
     yield sample("Print", [normal(3)], lambda _: (), outputs=0, wrt=()).but(through=())
+    yield sample("Assert", [int32(1, 2)], lambda _: (), outputs=0).but(through=())
+    yield sample("Summarize", [normal(2, 3)], summary, wrt=())
     yield sample("NanCheck", [normal(2, 3), normal(1)], lambda x, _: x, wrt=[0])

@@ -17,6 +17,10 @@ def reduced(segments, mean=False):
     return np.array([x.sum(0) / (max(len(x), 1) if mean else 1) for x in segments])
 
 
+def lookup(name, *arguments, **options):
+    return sample(name, *arguments, **options).but(widens_float16=name.startswith("Sparse"))
+
+
 def reductions():
     yield sample(
         "Unique", [INDICES], lambda _: (int64(0, 1, 3), int32(2, 0, 2, 1, 1, 2)), outputs=2
@@ -36,9 +40,9 @@ def reductions():
         yield sample(f"SortedSegment{noun}", [WEIGHTS, int32(0, 0, 1, 2, 3, 3)], by_id)
         yield sample(f"Lengths{noun}", [ROWS, LENGTHS], by_length)
         inputs = [TABLE, INDICES, LENGTHS]
-        yield sample(f"SparseLengths{noun}", inputs, lambda x, i, n, f=by_length: f(x[i], n))
+        yield lookup(f"SparseLengths{noun}", inputs, lambda x, i, n, f=by_length: f(x[i], n))
     yield sample("UnsortedSegmentSum", [normal(0, 2), int32()], lambda *_: np.zeros((0, 2)))
-    yield sample("SparseLengthsSum", [TABLE, int64(), int32(0)], lambda *_: np.zeros((1, WIDTH)))
+    yield lookup("SparseLengthsSum", [TABLE, int64(), int32(0)], lambda *_: np.zeros((1, WIDTH)))
 
     def weighted(x, weights, *rest):
         rows = x[rest[0]] if len(rest) == 2 else x
@@ -48,8 +52,8 @@ def reductions():
         "LengthsWeightedSum": [ROWS, WEIGHTS, LENGTHS],
         "SparseLengthsWeightedSum": [TABLE, WEIGHTS, INDICES, LENGTHS],
     }.items():
-        yield sample(name, inputs, weighted, wrt=[0])
-        yield sample(name, inputs, weighted, grad_on_weights=1)
+        yield lookup(name, inputs, weighted, wrt=[0])
+        yield lookup(name, inputs, weighted, grad_on_weights=1)
 
 
 def lengths():

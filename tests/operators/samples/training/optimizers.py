@@ -163,6 +163,13 @@ def sparse_adagrad(param, square, indices, grad, lr, **arguments):
     return param, square
 
 
+def row_wise(param, square, indices, grad, lr):
+    for at, k in mentions(indices):
+        square[k] += np.mean(grad[at] ** 2)
+        param[k] += lr * grad[at] / (square[k] ** 0.5 + 1e-5)
+    return param, square
+
+
 def sparse_adam(param, mean, square, indices, grad, lr, i, **arguments):
     for at, k in mentions(indices):
         rows = param[k], mean[k], square[k], grad[at]
@@ -187,6 +194,8 @@ def sparse():
             yield update(name, inputs, sparse_momentum_sgd, "x0 x1 x3", **arguments)
         inputs = [PARAM, SQUARE, indices, grad, RATE]
         yield update("SparseAdagrad", inputs, sparse_adagrad, "x0 x1", weight_decay=0.25)
+        inputs = [PARAM, SQUARE[:, 0], indices, grad, RATE]
+        yield update("RowWiseSparseAdagrad", inputs, row_wise, "x0 x1")
         inputs = [PARAM, np.float32([0.5]), indices, grad, RATE, grad**2, np.float32([2])]
         yield update("ScatterWeightedSum", inputs, scatter_weighted_sum, "x0")
         for iteration, rectified in [(2, 0), (2, 1), (40, 1)]:
