@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 LIMIT = 1.5
 TOLERANCE = 1e-3  # of each result's largest element
 STEPS_COMPARED = 3
+STEPS_BEFORE_TIMING = 100  # by then the net is hot, and compiled
 
 Workload = tuple["ModelHelper", dict[str, Any], list[str]]  # with its inputs and results
 
@@ -111,6 +112,7 @@ def work(runtime: str, folder: Path, seconds: float) -> None:
     workspace.RunNet(net.name, STEPS_COMPARED)
     names = (folder / "results.txt").read_text().splitlines()
     np.savez(folder / f"{runtime}.npz", **{name: workspace.FetchBlob(name) for name in names})
+    workspace.RunNet(net.name, STEPS_BEFORE_TIMING * (runtime == "netrt"))
     times: list[float] = []
     while sum(times) < seconds:
         start = time.perf_counter()

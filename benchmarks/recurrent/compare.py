@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from chart import draw_chart
 from peak import fma_peak
-from workloads import CUSTOM, FURTHER, STOCK, Workload
+from workloads import CUSTOM, FURTHER, STOCK, Workload, sweep
 
 
 def median_seconds(run, budget: float) -> float:
@@ -93,6 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", type=Workload.parse, help="cell:mode:T:N:D")
     parser.add_argument("--only", choices=["stock", "custom"])
+    parser.add_argument("--sweep", type=int, metavar="COUNT", help="so many random sizes instead")
     parser.add_argument("--runtimes", default="torch,onnxruntime,jax,netrt")
     parser.add_argument("--python", action="append", default=[], metavar="RUNTIME=INTERPRETER")
     parser.add_argument("--rounds", type=int, default=2)
@@ -100,7 +101,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the speed-ups to this SVG file")
     args = parser.parse_args()
     groups = {"stock": STOCK, "custom": CUSTOM, None: STOCK + CUSTOM + FURTHER}
-    works = args.workloads or groups[args.only]
+    works = args.workloads or (sweep(args.sweep) if args.sweep else groups[args.only])
     runtimes = args.runtimes.split(",")
     pythons = dict(pair.split("=") for pair in args.python)
     cores = sorted(os.sched_getaffinity(0))

@@ -86,3 +86,12 @@ FURTHER = [  # three layers, and rows of unequal length
     Workload("lstm3", "train", 50, 32, 256),
     Workload("ragged", "infer", 100, 16, 256),
 ]
+
+
+def sweep(count: int) -> list[Workload]:
+    """Seeded sizes that nobody has tuned for, of the stock and the custom cells in turn."""
+    random, kinds = np.random.RandomState(0), [*dict.fromkeys(x[:2] for x in (*STOCK, *CUSTOM))]
+    steps, batches = random.randint(10, 60, count), 2 ** random.uniform(0, 5, count)
+    widths = 2 ** random.uniform(5, 8.7, count)
+    sizes = zip(steps, batches, widths, strict=True)
+    return [Workload(*kinds[i % len(kinds)], *map(int, each)) for i, each in enumerate(sizes)]

@@ -14,14 +14,10 @@ import numpy as np
 from netrt.cli.array_files import Given, write_arrays
 from netrt.cli.text import first_line, printable, table, type_of
 from netrt.deploy.caffe2.folder import find_init_net, find_predict_net
-from netrt.deploy.feeds import feeder_for
-from netrt.deploy.files import read_model, write_model
-from netrt.deploy.input_shapes import InputShapes
+from netrt.deploy.files import read_model
 from netrt.deploy.onnx.model import OnnxModel
-from netrt.devices.device import HOST
 from netrt.errors import Error
 from netrt.formats.atomic import replacing
-from netrt.runtime.function import placed
 
 _INTERRUPTED = 130  # what a shell reports for Ctrl-C
 _SHOWN_VALUES = 6
@@ -110,34 +106,27 @@ def run(
 @click.argument("source")
 @click.argument("target")
 @_inputs
+@click.option(
+    "--weights",
+    type=click.Choice(["int8", "bfloat16", "float16"]),
+    help="Store the matrices so, and print the error that this causes on the examples.",
+)
 @_allow_effects
-def convert(source: str, target: str, inputs: Sequence[str], allow_effects: bool) -> None:
+def convert(
+    source: str, target: str, inputs: Sequence[str], weights: str | None, allow_effects: bool
+) -> None:
     """Write a model in another format.
 
     TARGET ends in .safetensors or .onnx, or is a folder for Caffe2's two nets. The types and
     shapes of example inputs are stored with the model. ONNX needs them, if SOURCE has none.
     """
-    from netrt.runtime.inference import infer
+    from netrt.cli import conversion
 
     model = read_model(source, allow_effects=allow_effects)
     given = Given(inputs, model.inputs)
     _refuse_overwriting(target, source, given)
-    if isinstance(model, OnnxModel):
-        write_model(model, target)
-        return
-    if examples := feeder_for(model, {}).blobs(given.arrays):
-        try:  # a file should not promise shapes that its net cannot take
-            infer([placed(model.net, HOST)], {**model.weights, **examples})
-        except Error as error:
-            InputShapes(model).blame(error, examples)
-            raise
-    unknown = [name for name in model.inputs if name not in {*examples, *model.input_types}]
-    if unknown and Path(target).suffix.lower() == ".onnx":
-        raise Error(
-            f"ONNX needs the types and shapes of {', '.join(map(repr, unknown))}, which "
-            f"{source!r} does not tell: pass an example of each with --input"
-        )
-    write_model(model, target, examples)
+    if lines := conversion.convert(model, target, given.arrays, weights, allow_effects):
+        _print(lines)
 
 
 @netrt.command("compile")

@@ -7,12 +7,14 @@ import os
 import stat
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
 
 MOST_FILES, MOST_BYTES = 1024, 1 << 30
+_PATIENCE = 2.0  # seconds
 _SUFFIX = ".netrt-code"
 
 
@@ -20,7 +22,7 @@ def cached(description: str, make: Callable[[], bytes]) -> bytes:
     """What `make` gives. Apart from netrt itself, it must depend only on `description`."""
     folder = _folder()
     if folder is None:
-        return make()
+        return _with_progress(make)
     key = hashlib.sha256(_compiler_digest() + description.encode())
     path = folder / f"{key.hexdigest()}{_SUFFIX}"
 
@@ -34,12 +36,33 @@ def cached(description: str, make: Callable[[], bytes]) -> bytes:
             with contextlib.suppress(OSError):
                 path.touch()
             return payload
-    payload = make()
+    payload = _with_progress(make)
     with contextlib.suppress(OSError):  # a full or read-only disk only costs time
         if len(payload) < MOST_BYTES // 2:
             _write(path, checksum(payload), payload)
             _evict(folder)
     return payload
+
+
+def _with_progress(make: Callable[[], bytes]) -> bytes:
+    """On a terminal, a line tells of work that takes over two seconds."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        return make()
+    from tqdm import tqdm
+
+    done = threading.Event()
+
+    def show() -> None:
+        with tqdm(bar_format="netrt: compiling, {elapsed}", delay=_PATIENCE, leave=False) as line:
+            while not done.wait(_PATIENCE / 4):
+                line.update()
+
+    (thread := threading.Thread(target=show, daemon=True)).start()
+    try:
+        return make()
+    finally:
+        done.set()
+        thread.join()
 
 
 def _folder() -> Path | None:

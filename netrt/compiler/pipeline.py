@@ -44,7 +44,7 @@ def to_kernels(
         "decompose": functools.partial(decompose, is_native=is_native),
         **{each.__name__: each for each in PASSES},
         "tile_matmuls": tile_matmuls,
-        "pack_constants": fold_constants,
+        "pack_constants": functools.partial(fold_constants, widens=True),
         "fuse_epilogues": fuse_epilogues,
         "slice_first": slice_first,
     }

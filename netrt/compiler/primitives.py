@@ -35,7 +35,8 @@ class Gemm(p.Primitive):
     """`a @ b` plus any further operands. b is packed, unless its panels' `width` is 0.
 
     The rows of `a`, and their elements, may each run over several axes. So a convolution multiplies
-    a view of its windows, which are never copied.
+    a view of its windows, which are never copied. A narrow b is widened in registers, and beside
+    floats uint16 stands for bfloat16.
     """
 
     width: int

@@ -4,12 +4,13 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, cast, get_args
 
 from netrt.deploy.caffe2 import signature
 from netrt.deploy.dynamic_axes import DynamicAxes
 from netrt.deploy.files import write_model
 from netrt.deploy.model import Model
+from netrt.deploy.narrow_weights import NarrowType
 from netrt.devices.device import HOST
 from netrt.errors import Error
 from netrt.formats.arguments import find_argument
@@ -41,6 +42,7 @@ def export(
     *,
     workspace: Workspace | None = None,
     dynamic_axes: DynamicAxes | None = None,
+    weights: NarrowType | None = None,
 ) -> None:
     """Write the part of a model that computes `outputs` from `inputs`, with all that it reads.
 
@@ -56,26 +58,26 @@ def export(
         workspace: where the weights are. By default the current one.
         dynamic_axes: for a PyTorch module, the axes that may differ from the examples', by input:
             `{"x": {1: "steps"}}`. Axes of one name have one size.
+        weights: store the matrices as "int8", "bfloat16" or "float16". By default, as they are.
     """
+    weights = weights or _own_narrow_type(model, path)
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     if any(hasattr(type(item), "__dlpack__") for item in listed):
         raise Error("export: expected names as the inputs, or examples by name: inputs={'x': x}")
     given = inputs.items() if isinstance(inputs, Mapping) else ()
     is_layer = hasattr(type(model), "export_model")  # a Net takes any attribute for an operator
-    if (
-        not is_layer
-        and "torch" in sys.modules
-        and isinstance(model, sys.modules["torch"].nn.Module)
-    ):
+    if not is_layer and _is_module(model):
         # By its name: PyTorch's front end lies above this module.
         deployed = importlib.import_module("netrt.torch.module_export").deployed_module
-        write_model(deployed(model, inputs, outputs and _names(outputs), dynamic_axes), path)
+        write_model(
+            deployed(model, inputs, outputs and _names(outputs), dynamic_axes), path, None, weights
+        )
         return
     if dynamic_axes is not None:
         raise Error("export: dynamic_axes is for a PyTorch module. Here every axis varies that can")
     examples = {blob_name(name): as_array(blob_name(name), value, HOST) for name, value in given}
     if is_layer:
-        write_model(cast(Exportable, model).export_model(inputs, outputs), path, examples)
+        write_model(cast(Exportable, model).export_model(inputs, outputs), path, examples, weights)
         return
     net = model.Proto() if hasattr(model, "Proto") else model
     if not isinstance(net, NetDef):
@@ -89,8 +91,21 @@ def export(
     input_names = _names(inputs)
     predict, others = ExtractPredictorNet(_in_test_mode(net), input_names, output_names)
     examples = _last_inputs(predict.Proto(), input_names, workspace) | examples
-    weights = _weights(others, workspace)
-    write_model(Model(predict.Proto(), weights, input_names, output_names), path, examples)
+    deployed = Model(predict.Proto(), _weights(others, workspace), input_names, output_names)
+    write_model(deployed, path, examples, weights)
+
+
+def _own_narrow_type(model: Any, path: object) -> NarrowType | None:
+    """That of a PyTorch module in half precision. netrt's file keeps it, and so loses nothing."""
+    if not _is_module(model) or not str(path).lower().endswith(".safetensors"):
+        return None
+    tensors = (*model.parameters(), *model.buffers())
+    types = {str(x.dtype).removeprefix("torch.") for x in tensors if x.is_floating_point()}
+    return next((kind for kind in get_args(NarrowType) if types == {kind}), None)
+
+
+def _is_module(model: object) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def _names(blobs: Inputs) -> tuple[str, ...]:

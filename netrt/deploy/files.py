@@ -51,10 +51,15 @@ def is_onnx(path: Path, kind: FileKind) -> bool:
 
 
 def write_model(
-    model: Model | OnnxModel, path: PathLike, examples: Mapping[str, Any] | None = None
+    model: Model | OnnxModel,
+    path: PathLike,
+    examples: Mapping[str, Any] | None = None,
+    weights: str | None = None,
 ) -> None:
     """`examples` tell the types of inputs, in place of those that the model knows."""
     path, given = _as_path(path), (examples or {}).items()
+    if weights is not None:
+        model = _narrowed(model, weights, path.suffix.lower())
     if isinstance(model, OnnxModel):
         _write_onnx_model(model, path)
         return
@@ -81,6 +86,22 @@ def write_model(
         from netrt.deploy.caffe2.files import write_pair
 
         write_pair(model, path)
+
+
+def _narrowed(model: Model | OnnxModel, kind: str, suffix: str) -> Model | OnnxModel:
+    from netrt.deploy.narrow_weights import check_narrow_type, narrowed_net
+
+    check_narrow_type(kind)
+    if suffix not in (".safetensors", ".onnx"):
+        raise Error(f"{kind} weights need a path that ends in .safetensors or .onnx")
+    if isinstance(model, Model):
+        if (kind, suffix) == ("bfloat16", ".onnx"):
+            raise Error("netrt writes bfloat16 weights to a .safetensors file, and not to ONNX")
+        return narrowed_net(model, kind)
+    require_onnx("narrowing an ONNX graph's weights")
+    from netrt.deploy.onnx.narrowing import narrowed_onnx
+
+    return narrowed_onnx(model, kind, stays_onnx=suffix == ".onnx")
 
 
 def _write_onnx_model(model: OnnxModel, path: Path) -> None:

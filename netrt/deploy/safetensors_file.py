@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from netrt.deploy.model import Model, TensorType
-from netrt.deploy.onnx.model import OnnxModel
+from netrt.deploy.onnx.model import OnnxModel, require_onnx
 from netrt.devices.memory import check_allocation
 from netrt.errors import Error
 from netrt.formats.atomic import replacing
@@ -129,7 +129,9 @@ def _encoded(value: Any) -> tuple[str, NDArray[Any]]:
         return "bytes", np.frombuffer(value, np.uint8)
     if value.dtype.hasobject:
         return "TensorProto", np.frombuffer(tensor_to_proto(value).SerializeToString(), np.uint8)
-    if value.dtype.type.__module__ != "numpy":  # such as bfloat16, from an ONNX file
+    if value.dtype.name == "bfloat16":
+        return "bfloat16", _encoded(value.view(np.uint16))[1]
+    if value.dtype.type.__module__ != "numpy":  # such as int4, from an ONNX file
         raise Error(f"netrt's file cannot hold a weight of {value.dtype}")
     # safetensors would store a strided array wrongly, with no error.
     return "tensor", np.asarray(value, value.dtype.newbyteorder("<"), order="C")
@@ -140,6 +142,12 @@ def _decoded(encoding: str, tensor: NDArray[Any]) -> Any:
         return tensor.tobytes()
     if encoding == "TensorProto":
         return tensor_from_proto(TensorProto.FromString(tensor.tobytes()))
+    if encoding == "bfloat16" and tensor.dtype == np.uint16:
+        require_onnx("reading an ONNX graph")
+        from onnx import TensorProto as Types
+        from onnx.helper import tensor_dtype_to_np_dtype
+
+        return tensor.view(tensor_dtype_to_np_dtype(Types.BFLOAT16))
     if encoding != "tensor" or tensor.dtype not in BLOB_DTYPES:
         raise ValueError(f"a weight cannot be a {encoding} of {tensor.dtype}")
     return tensor

@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+from netrt.devices.device import HOST
 from netrt.operators.random import RandomKey
 from netrt.proto import NetDef
 from netrt.runtime.blobs import BlobStore
@@ -30,13 +31,14 @@ class Executor:
         self.run = functools.partial(run_segments, self.segments)
 
 
-def _segments(calls: list[Call], jit: str, kept: Kept = None) -> list[Segment]:
+def _segments(
+    calls: list[Call], jit: str, kept: Kept = None, is_nested: bool = False
+) -> list[Segment]:
     for call in (call for call in calls if call.record.control_flow):
         call.run_nested = _Nested(call, jit).run
-    # Without a loop, NumPy's own kernels do nearly as well as compiled code would.
     loops = {call.device for call in calls if call.has_loop}
     is_whole = jit in ("all", WHOLE)
-    if jit == "never" or (not is_whole and not loops):
+    if jit == "never":
         return [Interpreted(calls, "the jit mode is 'never'" if loops else None, kept)]
     strict = jit not in ("auto", WHOLE)
     kept_after = live_after(calls, kept)
@@ -44,10 +46,14 @@ def _segments(calls: list[Call], jit: str, kept: Kept = None) -> list[Segment]:
     groups = itertools.groupby(calls, lambda call: (call.device, obstacle_to_compiling(call)))
     for (device, obstacle), group in groups:
         run = list(group)
-        if obstacle:
-            segments += [uncompiled(call, obstacle, strict, kept_after[call]) for call in run]
-        elif not is_whole and device not in loops:
+        is_plain = not is_whole and device not in loops
+        # A nested net is compiled with its operator, and CuPy's own kernels do nearly as well.
+        if is_plain and (obstacle or is_nested or device != HOST):
             segments.append(Interpreted(run, None, kept_after[run[-1]]))
+        elif obstacle:
+            segments += [uncompiled(call, obstacle, strict, kept_after[call]) for call in run]
+        elif is_plain:
+            segments.append(Compilable(run, False, kept_after[run[-1]]))
         else:
             segments.append(Compilable(run, jit != "auto", kept_after[run[-1]], strict))
     return segments
@@ -58,12 +64,14 @@ class _Nested:
 
     def __init__(self, call: Call, jit: str) -> None:
         self._nets, self._jit = call.nested, jit
-        self._segments = {key: _segments(calls, jit) for key, (_, calls) in call.nested.items()}
+        self._segments = {
+            key: _segments(calls, jit, is_nested=True) for key, (_, calls) in call.nested.items()
+        }
 
     def run(self, net_id: int, blobs: Blobs, key: RandomKey | None) -> None:
         _, calls = self._nets[net_id]
         if net_id not in self._segments:  # it came in a scope
-            self._segments[net_id] = _segments(calls, self._jit)
+            self._segments[net_id] = _segments(calls, self._jit, is_nested=True)
         store = blobs if isinstance(blobs, BlobStore) else BlobStore()
         if store is not blobs:
             store.update(blobs)

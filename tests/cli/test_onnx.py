@@ -46,3 +46,10 @@ def test_show_takes_a_file_that_cannot_run(netrt, tmp_path):
 def test_profile(netrt, path):
     assert "gemm" in netrt("profile", path, "--input", "feeds.npz")
     assert "gemm" in netrt("profile", path)
+
+
+def test_convert_tells_what_narrow_weights_cost(netrt, tmp_path):
+    path = write(tmp_path, "(float[1, 64] x) => (y) { y = MatMul(x, w) }", w=(64, 64))
+    np.save("x.npy", noise(1, 64))
+    printed = netrt("convert", path, "small.safetensors", "--weights=int8", "--input=x.npy")
+    assert "relative error" in printed and 1e-3 < float(printed.split()[-1]) < 2e-2

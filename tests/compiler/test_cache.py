@@ -1,4 +1,7 @@
+import io
 import os
+import sys
+import threading
 
 import pytest
 
@@ -80,3 +83,23 @@ def test_the_files_used_longest_ago_go(folder, monkeypatch):
 def test_an_empty_setting_turns_the_cache_off(monkeypatch):
     monkeypatch.setenv("NETRT_CACHE_DIR", "")
     assert [cache.cached("key", lambda code=code: code) for code in (b"1", b"2")] == [b"1", b"2"]
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_slow_work_shows_only_on_a_terminal(monkeypatch, is_terminal):
+    shown = threading.Event()
+
+    class Screen(io.StringIO):
+        def isatty(self):
+            return is_terminal
+
+        def write(self, text):
+            if "compiling" in text:
+                shown.set()
+
+    monkeypatch.setattr(sys, "stderr", Screen())
+    monkeypatch.setattr(cache, "_PATIENCE", 0.01)
+    answer = cache.cached(
+        f"slow {is_terminal}", lambda: bytes([shown.wait(30 if is_terminal else 0.3)])
+    )
+    assert answer == bytes([is_terminal])

@@ -45,6 +45,8 @@ STRUCTURAL = [
     (p.Scalar(2.5, p.FLOAT64),),
     (p.Iota(5, p.INT32),),
     (p.Cast(p.INT32), 10 * _X),
+    (p.Convolve((Window(3, 1, 2, 1, 2), Window(2)), 1), normal(2, 8, 6, 5), normal(2, 8, 3, 2)),
+    (p.FromBfloat16(), np.array([0, 0x3F80, 0xC049, 0x7F80], np.uint16)),
     (p.Reshape((6, 10)), _X),
     (p.Transpose((2, 0, 1)), _X),
     (p.Broadcast((3, 4, 5)), _X[:, :1]),

@@ -310,3 +310,15 @@ def test_a_fault_of_the_compiler_leaves_the_net_to_the_interpreter(monkeypatch, 
     workspace.run(net), workspace.run(net)
     assert_same(workspace.fetch("all"), np.cumsum(workspace.fetch("x"), 0))
     assert caplog.text.count("the net is interpreted") == 1
+
+
+def test_a_hot_net_without_a_loop_is_compiled():
+    net, workspace = core.Net("hot"), Workspace(jit="auto")
+    net.Tanh(net.Exp("x", "y"), "z")
+    workspace.feed("x", np.zeros(1 << 20, np.float32))
+    created, kinds = workspace.create_net(net), []
+    for _ in range(40):
+        with netrt.profile() as recording:
+            created.run()
+        kinds.append({event.kind for event in recording.events})
+    assert kinds[0] == {"operator"} and "region" in kinds[-1]

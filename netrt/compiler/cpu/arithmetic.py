@@ -53,6 +53,10 @@ def cast(x: Value, dtype: DType) -> Value:
     return x.convert("trunc" if dtype.itemsize < old.itemsize else "bitcast", dtype)
 
 
+def from_bfloat16(bits: Value) -> Value:
+    return (bits.convert("zext", np.uint32) << 16).convert("bitcast", np.float32)
+
+
 def sums_of_pairs(a: Value, b: Value, target: Target) -> Value:
     """From vectors of int16, the int32 sum of each two neighbouring products."""
     lanes = (a.type.lanes or 0) // 2
@@ -111,6 +115,7 @@ def _is_within(bits: Value) -> Value:
 
 _OPERATIONS: dict[p.Primitive, Callable[..., Value]] = {
     Copy(): lambda x: x,
+    p.FromBfloat16(): from_bfloat16,
     p.neg: operator.neg,
     p.not_: operator.invert,
     p.abs_: _absolute,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from netrt.compiler.cpu.access import Chunk, KernelWriter, Units
-from netrt.compiler.cpu.arithmetic import cast, sums_of_pairs
+from netrt.compiler.cpu.arithmetic import cast, from_bfloat16, sums_of_pairs
 from netrt.compiler.cpu.assembly import BYTE, I32, Type, Value, Variable
 from netrt.compiler.cpu.tiling import tile_rows
 from netrt.compiler.primitives import Gemm, Pack
@@ -172,7 +172,7 @@ class _Product:
                 writer.prefetch(pointer.advanced(k * stride, BYTE))
             pointer = writer.pointer(self._packed.buffer, start + k * self._width)
             weights = [
-                cast(pointer.advanced(j * self._group, stored).load(stored), self._left.dtype)
+                self._widened(pointer.advanced(j * self._group, stored).load(stored))
                 for j in offsets
             ]
             for row_start, row_sums in zip(rows, sums, strict=True):
@@ -180,6 +180,10 @@ class _Product:
                 for weight, total in zip(weights, row_sums, strict=True):
                     total.set(self._multiply_add(factor, weight, total.get()))
         return sums
+
+    def _widened(self, weights: Value) -> Value:
+        is_bfloat16 = weights.type.dtype == "u2" and self._group == 1
+        return from_bfloat16(weights) if is_bfloat16 else cast(weights, self._left.dtype)
 
     def _row_start(self, block: _Block, row: Value) -> Value:
         writer = self._writer

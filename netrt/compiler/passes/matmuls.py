@@ -6,7 +6,7 @@ from netrt.ir.graph import Graph, Node, replace, rewrite, users, walk
 from netrt.ir.regions import loop_around
 from netrt.ir.simplify import simplified, simplify
 
-_REARRANGING = p.Concat, p.Cast, p.Input, p.Constant, p.Scalar
+_REARRANGING = p.Concat, p.Cast, p.FromBfloat16, p.Input, p.Constant, p.Scalar
 
 
 def drop_single_batches(graph: Graph) -> Graph:
@@ -112,10 +112,14 @@ def release_weights(graph: Graph) -> Graph:
 def is_given(node: Node) -> bool:
     """Whether a value only rearranges the graph's inputs and constants, as a weight does."""
     level = {node}
-    while level and all(_rearranges(x.op) for x in level):
+    while level and all(map(_rearranges, level)):
         level = {source for x in level for source in x.inputs}
     return not level
 
 
-def _rearranges(op: p.Primitive) -> bool:
+def _rearranges(node: Node) -> bool:
+    """Scaling an int8 weight counts too."""
+    if (op := node.op) is p.mul:
+        x = node.inputs[0]
+        return isinstance(x.op, p.Cast) and x.inputs[0].dtype == "i1"
     return isinstance(op, _REARRANGING) or (op.is_view and not isinstance(op, p.Parameter))

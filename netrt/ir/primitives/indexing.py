@@ -7,9 +7,12 @@ cannot vouch for its indices checks them with `xp.require`.
 import math
 from typing import Any
 
+import numpy as np
+
 from netrt.devices import Array, Arrays
 from netrt.devices.eager import EagerArrays
 from netrt.ir.primitives.base import (
+    FLOAT32,
     INT64,
     NUMBERS,
     ArrayType,
@@ -148,3 +151,22 @@ def _scatter_vjp(
     stays, wins = x == y, lands & (updates == gather(xp, y, indices))
     share = g / add(xp, stays.astype(g.dtype), indices, wins.astype(g.dtype))
     return [xp.where(stays, share, 0), None, xp.where(wins, gather(xp, share, indices), 0)]
+
+
+@primitive
+class FromBfloat16(Primitive):
+    """The float32 numbers whose upper halves are these uint16. NumPy has no bfloat16."""
+
+    is_elementwise = True
+
+    def result_type(self, bits: Typed) -> ArrayType:
+        expect(bits.dtype == np.uint16, "uint16", bits)
+        return ArrayType(bits.shape, FLOAT32)
+
+    def evaluate(self, xp: EagerArrays, bits: Any) -> Any:
+        return xp.library.asarray(bits.astype(np.uint32) << 16).view(FLOAT32)
+
+    def decompose(self, xp: Arrays, bits: Array) -> Array:
+        every = (np.arange(1 << 16, dtype=np.uint32) << 16).view(FLOAT32)
+        table = xp.constant(every[:, None], FLOAT32)
+        return Take()(xp, table, bits.astype(INT64).reshape((bits.size,))).reshape(bits.shape)

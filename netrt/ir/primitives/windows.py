@@ -38,6 +38,7 @@ from netrt.ir.primitives.base import (
 from netrt.ir.primitives.matmul import Matmul
 from netrt.ir.primitives.shapes import Pad, Slice, Unfold, move_axis, narrow, pad
 
+_MOST_THIN = 3  # filters
 _MOST_TAPS = 64  # that are written out: each takes a few nodes
 
 
@@ -159,6 +160,8 @@ class Convolve(Sliding):
         wide = FLOAT32 if dtype == np.float16 else dtype
         if self.groups > 1 and w.shape[1] == 1 and self.window_size <= _MOST_TAPS:
             y = self._depthwise(xp, x.astype(wide), w.astype(wide))
+        elif self._is_thin(w):
+            return self._thin(xp, x.astype(wide), w.astype(wide)).astype(dtype)
         else:
             filters = _filters(w, self.groups).transpose(_SWAP)
             y = Matmul(wide)(xp, self.patches(xp, x, self.groups), filters).transpose((1, 0, 2))
@@ -169,6 +172,26 @@ class Convolve(Sliding):
         filters = w.reshape((self.groups, w.shape[0] // self.groups, self.window_size))
         terms = [tap[..., None] * filters[..., k] for k, tap in enumerate(self.taps(xp, x))]
         return functools.reduce(operator.add, terms)
+
+    def _is_thin(self, w: Array) -> bool:
+        is_dense = self.groups == 1 and all(window.stride == 1 for window in self.windows)
+        has_few = w.dtype.kind == "f" and at_least(_MOST_THIN, w.shape[0])
+        return (
+            is_dense and has_few and 1 < self.window_size <= _MOST_TAPS and at_least(w.shape[1], 8)
+        )
+
+    def _thin(self, xp: Arrays, x: Array, w: Array) -> Array:
+        """So few filters would fill no vector. Each tap meets all pixels, and is shifted after."""
+        pixels = move_axis(self._padded(xp, x, 0), x.ndim - 1, 0)
+        taps = w.transpose((*range(2, w.ndim), 0, 1)).reshape((-1, w.shape[1]))
+        shares = taps @ pixels.reshape((w.shape[1], math.prod(pixels.shape[1:])))
+        shares = shares.reshape((self.window_size, w.shape[0], *pixels.shape[1:]))
+        terms, positions = [], self.positions(x.shape[2:])
+        for number, tap in enumerate(np.ndindex(self.kernel)):
+            starts = (0, 0, *(k * x.dilation for k, x in zip(tap, self.windows, strict=True)))
+            shape = (w.shape[0], x.shape[0], *positions)
+            terms.append(Slice(starts, (1,) * x.ndim, shape)(xp, shares[number]))
+        return move_axis(functools.reduce(operator.add, terms), 0, 1)
 
     def _without_idle_taps(self, xp: Arrays, x: Array, w: Array) -> "tuple[Convolve, Array] | None":
         """On a short axis, some elements of the kernel meet nothing but padding."""
@@ -350,6 +373,17 @@ class MaxPool(_Pool):
 
     def gradient_to_all_ties(self, xp: Arrays, x: Array, y: Array, dy: Array) -> Array:
         """For each pixel, the sum of dy over the windows whose maximum it equals, as in Caffe2."""
+        axes = [*zip(self.windows, y.shape[2:], x.shape[2:], strict=True)]
+        if all(w == Window(w.kernel, w.kernel) and n * w.kernel == dim for w, n, dim in axes):
+            tiles = (
+                x.shape[0],
+                *(n for w, count, _ in axes for n in (count, w.kernel)),
+                x.shape[1],
+            )
+            each = (x.shape[0], *(n for _, count, _ in axes for n in (count, 1)), x.shape[1])
+            peak, share = (_channels_last(z).reshape(each) for z in (y, dy))
+            dx = xp.where(_channels_last(x).reshape(tiles) == peak, share, 0)
+            return _channels_first(dx.reshape(_channels_last(x).shape))
         peaks, shares = (self.reverse_taps(xp, each, x.shape[2:]) for each in (y, dy))
         pairs = zip(peaks, shares, strict=True)
         return _total([xp.where(_channels_last(x) == peak, share, 0) for peak, share in pairs])

@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from netrt.compiler.passes.constants import distinct
+from netrt.compiler.passes.constants import FEWEST_NARROW, distinct
 from netrt.devices import Array, Arrays
 from netrt.devices.device import HOST, moved
 from netrt.devices.memory import check_shape
@@ -117,7 +117,8 @@ class Evaluation:
     def _applied(self, inputs: list[Any]) -> Sequence[Any]:
         node = self.node
         is_known = self.xp is not HOST.arrays and all(_is_known(self._scope[x]) for x in node.reads)
-        evaluation = self._on_host() if is_known and not draws_numbers(node) else self
+        is_folded = is_known and not draws_numbers(node) and not _widens_a_weight(node, inputs)
+        evaluation = self._on_host() if is_folded else self
         if node.type not in RULES:
             return evaluation._function(inputs)
         return evaluation._called(RULES[node.type], inputs)
@@ -207,6 +208,14 @@ class Evaluation:
         key = self._key and (self._key if step is None else self._key.within(step))
         evaluation = Evaluation(self.xp, ChainMap(own, self._scope), key)
         return evaluation.run_nodes(body.nodes, body.outputs)
+
+
+def _widens_a_weight(node: OnnxNode, inputs: Sequence[Any]) -> bool:
+    """That is left to the compiler, which keeps it narrow."""
+    if node.type != "Cast" or node.attributes.get("to") != onnx.TensorProto.FLOAT:
+        return False
+    x, types = inputs[0], ("int8", "float16", "bfloat16")
+    return isinstance(x, np.ndarray) and x.size >= FEWEST_NARROW and x.dtype.name in types
 
 
 def _is_known(value: object) -> bool:

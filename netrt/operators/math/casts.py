@@ -5,6 +5,7 @@ import numpy as np
 from netrt.devices import Array, Arrays
 from netrt.errors import Error, did_you_mean
 from netrt.formats.tensors import dtype_of
+from netrt.ir import primitives as p
 from netrt.operators.backward import Backward
 from netrt.operators.dtypes import expect_kind
 from netrt.operators.registry import gradient, operator
@@ -58,6 +59,14 @@ def half_to_float(xp: Arrays, x: Array) -> Array:
     """X as float32. The gradient passes through as float16."""
     expect_kind("floats", x)
     return x.astype(np.float32)
+
+
+@operator("BFloat16ToFloat")
+def bfloat16_to_float(xp: Arrays, bits: Array) -> Array:
+    """The float32 numbers that a uint16 blob holds as bfloat16."""
+    if bits.dtype != np.uint16:
+        raise Error(f"expected uint16, got {bits.dtype}")
+    return p.FromBfloat16()(xp, bits)
 
 
 @gradient("FloatToHalf", "HalfToFloat")

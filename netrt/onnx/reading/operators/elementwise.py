@@ -193,7 +193,9 @@ def cast_like(
 
 def as_type(op: Operation, x: Value, dtype: p.DType) -> Array:
     """A stored tensor may be of any narrow type that ONNX has, such as bfloat16 or int4."""
-    if isinstance(x, np.ndarray) and x.dtype.type.__module__ != "numpy":
+    if isinstance(x, np.ndarray) and x.dtype.name == "bfloat16":
+        x = p.FromBfloat16()(op.xp, op.array(x.view(np.uint16)))
+    elif isinstance(x, np.ndarray) and x.dtype.type.__module__ != "numpy":
         x = x.astype(np.float32)
     array = op.array(x)
     return array if array.dtype == dtype else p.Cast(dtype)(op.xp, array)

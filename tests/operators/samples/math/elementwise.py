@@ -166,5 +166,7 @@ def logic():
 
 
 def samples():
+    bits = np.uint16([0x3F80, 0xC020])
+    yield sample("BFloat16ToFloat", [bits], lambda _: np.array([1, -2.5])).but(result_type="f")
     for family in (binary, variadic, unary, logic):
         yield from family()
