@@ -8,7 +8,7 @@ NEED_GPU = nvidia-smi -L || { echo "$@ needs an NVIDIA GPU and its driver" >&2; 
 GPU_PYTHON = $(firstword $(foreach python,$(PYTHON) $(BIN)/python, \
 	$(shell $(python) -c 'import cupy, hypothesis, llvmlite, netrt, pytest' 2>/dev/null && echo $(python))))
 
-.PHONY: demo test test-platforms test-gpu lint bench bench-gpu clean
+.PHONY: demo test test-platforms test-gpu gpu-report lint bench bench-gpu clean
 
 # `make demo TEXT=book.txt` trains on a file of your own.
 demo: .venv/runtime
@@ -31,6 +31,10 @@ test-platforms: .venv/with-testing .venv/with-link .venv/with-onnx
 test-gpu:
 	$(if $(GPU_PYTHON),,@$(NEED_GPU) && $(MAKE) .venv/testing-cuda$(CUDA))
 	$(or $(GPU_PYTHON),$(BIN)/python) -m pytest -q tests/gpu --hardware $(ARGS)
+
+# The most telling tests, then the benchmarks, in MINUTES. It installs nothing.
+gpu-report:
+	$(or $(GPU_PYTHON),$(PYTHON)) tools/gpu_report.py $(if $(MINUTES),--minutes $(MINUTES))
 
 # tests/torch on the oldest PyTorch that netrt allows, on that of `make test`, and on the newest.
 # Each gets an environment of several GB, so CI leaves this out.

@@ -2,8 +2,9 @@
 
 import importlib
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from netrt.devices.arrays import Axes, Shape, Step, StepFunction
 from netrt.devices.eager import EagerArrays
+from netrt.devices.memory import DeviceMemory, held_to
 from netrt.devices.mirrors import Mirrors, may_be_extents
 from netrt.devices.queued import STRETCH
 from netrt.devices.sliding import widened_half
@@ -71,6 +73,16 @@ def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
+@dataclass(frozen=True)
+class _ForeignStream:
+    """CUDA's stream protocol, which older versions of PyTorch lack."""
+
+    address: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
+
+
 class CudaArrays(EagerArrays):
     """Work is queued on the current stream. All but the transfers expect this device as current."""
 
@@ -83,11 +95,20 @@ class CudaArrays(EagerArrays):
             raise Error(f"cuda:{index} cannot be used, as {error}") from error.__cause__
         self._index = index
         self.mirrors = Mirrors()
+        _, size = self.library.cuda.Device(index).mem_info
+        self._memory = DeviceMemory(f"cuda:{index}", size)
 
-    def current(self) -> AbstractContextManager[object]:
-        """CuPy allocates and launches on the current device."""
-        device: AbstractContextManager[object] = self.library.cuda.Device(self._index)
-        return device
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """CuPy allocates and launches on the current device, and arrays are held to its size."""
+        with self.library.cuda.Device(self._index), held_to(self._memory):
+            yield
+
+    @contextmanager
+    def on_stream(self, address: int) -> Iterator[None]:
+        """Queue work on another library's stream of this device."""
+        with self.current(), self.library.cuda.Stream.from_external(_ForeignStream(address)):
+            yield
 
     def wait(self) -> None:
         """Return when the current stream's work is done.
@@ -235,9 +256,8 @@ class CudaArrays(EagerArrays):
             return self.concatenate(groups, axis)
         return super().concatenate(parts, axis)
 
-    def scatter_add(self, x: Any, indices: Any, updates: Any) -> Any:
-        """Atomic additions would come in any order, so the updates are sorted by row instead."""
-        self._check_indices(x, indices)
+    def scatter(self, combine: Any, x: Any, indices: Any, updates: Any) -> Any:
+        """By sorting the updates. Atomics would add in any order, and their maximum drops NaN."""
         library, count, width = self.library, indices.size, math.prod(x.shape[1:])
         updates = library.broadcast_to(updates, indices.shape + x.shape[1:])
         if not updates.size:
@@ -249,12 +269,13 @@ class CudaArrays(EagerArrays):
         # Each pass doubles how far back a sum reaches among the updates of its row.
         for reach in (1 << power for power in range((count - 1).bit_length())):
             same_row = (rows[reach:] == rows[:-reach])[:, None]
-            sums[reach:] = library.where(same_row, sums[reach:] + sums[:-reach], sums[reach:])
+            further = combine(sums[reach:], sums[:-reach])
+            sums[reach:] = library.where(same_row, further, sums[reach:])
         every_row = library.arange(len(x), dtype=np.int64)
         last = library.maximum(library.searchsorted(rows, every_row, side="right") - 1, 0)
         touched = (library.take(rows, last) == every_row)[:, None]
         flat = x.reshape(len(x), width)
-        total = library.where(touched, flat + library.take(sums, last, axis=0), flat)
+        total = library.where(touched, combine(flat, library.take(sums, last, axis=0)), flat)
         return total.astype(x.dtype, copy=False).reshape(x.shape)
 
     def top_k(self, x: Any, k: int) -> Any:

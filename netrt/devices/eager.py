@@ -105,8 +105,12 @@ class EagerArrays(EagerSliding):
 
     def scatter_add(self, x: Any, indices: Any, updates: Any) -> Any:
         self._check_indices(x, indices)
+        return self.scatter(self.library.add, x, indices, updates)
+
+    def scatter(self, combine: Any, x: Any, indices: Any, updates: Any) -> Any:
+        """x with the updates combined into its rows, by a ufunc of the library."""
         total = widened_half(x).copy()
-        self.library.add.at(total, indices, widened_half(updates))
+        combine.at(total, indices, widened_half(updates))
         return total.astype(x.dtype, copy=False)
 
     def running_total(self, x: Any) -> Any:

@@ -11,6 +11,8 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +36,9 @@ class _Budget:
         self.limit, self._free_of_charge = limit, free_of_charge
         self._unseen = 0  # threads may lose an update, which only delays a look
 
+    def __str__(self) -> str:
+        return f"the memory limit of {self.limit:,} (NETRT_MEMORY_LIMIT)"
+
     def held_if_due(self, size: int) -> int:
         """The bytes that count against the limit, or 0 if it is not yet time to look."""
         self._unseen += size
@@ -41,6 +46,36 @@ class _Budget:
             return 0
         self._unseen = 0
         return max(_resident_bytes() - self._free_of_charge, 0)
+
+
+class DeviceMemory(_Budget):
+    """That of a GPU. When it is full, CuPy raises an error and no process is killed."""
+
+    def __init__(self, name: str, size: int) -> None:
+        super().__init__(size)
+        self._name = name
+
+    def __str__(self) -> str:
+        return f"the {self.limit:,} that {self._name} has"
+
+    def held_if_due(self, size: int) -> int:
+        return 0
+
+
+_DEVICE: ContextVar[DeviceMemory | None] = ContextVar("device", default=None)
+
+
+@contextmanager
+def held_to(memory: DeviceMemory) -> Iterator[None]:
+    token = _DEVICE.set(memory)
+    try:
+        yield
+    finally:
+        _DEVICE.reset(token)
+
+
+def _room() -> _Budget:
+    return _DEVICE.get() or budget()
 
 
 @functools.cache
@@ -68,36 +103,30 @@ def check_shape(shape: Sequence[int], dtype: DTypeLike) -> int:
         raise Error(f"expected a shape of at most {_MOST_AXES} axes, got {len(shape)}")
     itemsize = np.dtype(dtype).itemsize
     size = math.prod(shape) * itemsize
-    if size == 0 and math.prod(extent or 1 for extent in shape) * itemsize > budget().limit:
-        raise OverLimit(
-            f"the shape {list(shape)} is empty, but its strides overflow {_the_limit()}"
-        )
-    if size > budget().limit:
-        raise OverLimit(f"{_needs(shape, dtype, size)}, over {_the_limit()}")
+    if size == 0 and math.prod(extent or 1 for extent in shape) * itemsize > _room().limit:
+        raise OverLimit(f"the shape {list(shape)} is empty, but its strides overflow {_room()}")
+    if size > _room().limit:
+        raise OverLimit(f"{_needs(shape, dtype, size)}, over {_room()}")
     return size
 
 
 def check_allocation(shape: Sequence[int], dtype: DTypeLike) -> None:
     """For an array that is about to be made."""
     size = check_shape(shape, dtype)
-    if size >= SMALL_BYTES and size + (held := budget().held_if_due(size)) > budget().limit:
+    if size >= SMALL_BYTES and size + (held := _room().held_if_due(size)) > _room().limit:
         raise OverLimit(
-            f"{_needs(shape, dtype, size)}, which with the {held:,} in use is over {_the_limit()}"
+            f"{_needs(shape, dtype, size)}, which with the {held:,} in use is over {_room()}"
         )
 
 
 def note_allocation(size: int) -> None:
     """For an array that has just been made, and whose size nobody knew beforehand."""
-    if (held := budget().held_if_due(size)) > budget().limit:
-        raise OverLimit(f"with its result {held:,} bytes are in use, over {_the_limit()}")
+    if (held := _room().held_if_due(size)) > _room().limit:
+        raise OverLimit(f"with its result {held:,} bytes are in use, over {_room()}")
 
 
 def _needs(shape: Sequence[int], dtype: DTypeLike, size: int) -> str:
     return f"{np.dtype(dtype)}{list(shape)} needs {size:,} bytes"
-
-
-def _the_limit() -> str:
-    return f"the memory limit of {budget().limit:,} (NETRT_MEMORY_LIMIT)"
 
 
 def _resident_bytes() -> int:

@@ -196,8 +196,9 @@ class Specialization:
 
     def _check_types(self, symbols: Mapping[str, int]) -> None:
         """Fused code might not store a value past the memory limit, but would take for ever."""
-        for shape, dtype in self._types:
-            check_shape([evaluate(dim, symbols) for dim in shape], dtype)
+        with self._device.current():
+            for shape, dtype in self._types:
+                check_shape([evaluate(dim, symbols) for dim in shape], dtype)
 
     def _has_traced_values(self, inputs: Sequence[Any]) -> bool:
         values = self._trace.values.items()

@@ -26,6 +26,8 @@ def run_timed(
     clocks = [np.zeros(1 + len(kernels), np.int64)] if kernels else []
     start = time.perf_counter()
     results: Sequence[Any] | None = instance.run(binding, inputs, *clocks)
+    if gpu := getattr(executable, "device", None):
+        gpu.arrays.wait()
     profiling.record("region", name, start)
     whole, *ticks = clocks[0].tolist() if clocks else [0]
     tick = recording.events[-1].seconds / max(whole, 1)

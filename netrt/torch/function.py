@@ -18,7 +18,15 @@ from netrt.torch.loop import Passage, build_loop
 from netrt.torch.replay.blocks import ProgramCall
 from netrt.torch.replay.listener import current_recorder, opaque, unobserved
 from netrt.torch.sizes import Sizes, evaluated
-from netrt.torch.tensors import as_tensor, check_plain, to_array, to_tensors, working_type
+from netrt.torch.tensors import (
+    as_tensor,
+    check_plain,
+    device_for,
+    on_current_stream,
+    to_array,
+    to_tensors,
+    working_type,
+)
 from netrt.torch.trace import Shapes, StepTrace
 
 # From this length on, the mode "auto" does not first wait to see whether the layer is called again.
@@ -76,8 +84,9 @@ class LoopFunction:
         wrt = tuple(name for name, tensor in named.items() if tensor.requires_grad)
         if wrt and torch.is_grad_enabled():
             return _Differentiable.apply(self._training(wrt), steps, *inputs)  # type: ignore[no-any-return, no-untyped-call]
-        blobs = dict(zip(named, map(to_array, inputs), strict=True))
-        return to_tensors(_run(self._inference, blobs, steps), blobs.values())
+        with on_current_stream(self._device):
+            blobs = dict(zip(named, map(to_array, inputs), strict=True))
+            return to_tensors(_run(self._inference, blobs, steps), blobs.values())
 
     def _function(self, program: Program) -> NetFunction:
         return NetFunction(
@@ -151,11 +160,12 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, training: _Training, steps: int, *inputs: Tensor) -> tuple[Tensor, ...]:
-        blobs = dict(zip(training.inputs, map(to_array, inputs), strict=True))
-        values, count = _run(training.forward, blobs, steps), len(training.outputs)
-        ctx.training, ctx.steps = training, steps
-        ctx.save_for_backward(*inputs, *map(as_tensor, values[count:]))
-        return tuple(to_tensors(values[:count], [*blobs.values(), *values[count:]]))
+        ctx.training, ctx.steps, ctx.device = training, steps, device_for(inputs[0])
+        with on_current_stream(ctx.device):
+            blobs = dict(zip(training.inputs, map(to_array, inputs), strict=True))
+            values, count = _run(training.forward, blobs, steps), len(training.outputs)
+            ctx.save_for_backward(*inputs, *map(as_tensor, values[count:]))
+            return tuple(to_tensors(values[:count], [*blobs.values(), *values[count:]]))
 
     @staticmethod
     def backward(ctx: Any, *arriving: Tensor) -> tuple[Tensor | None, ...]:
@@ -169,9 +179,8 @@ class _Differentiable(torch.autograd.Function):
                 check_plain(f"{name}_grad", dense)
         gradients = {}
         if training.backward:
-            blobs = {name: to_array(tensor) for name, tensor in tensors.items()}
-            arrays = _run(training.backward, blobs, ctx.steps)
-            gradients = dict(
-                zip(training.backward.outputs, to_tensors(arrays, blobs.values()), strict=True)
-            )
+            with on_current_stream(ctx.device):
+                blobs = {name: to_array(tensor) for name, tensor in tensors.items()}
+                results = to_tensors(_run(training.backward, blobs, ctx.steps), blobs.values())
+            gradients = dict(zip(training.backward.outputs, results, strict=True))
         return None, None, *map(gradients.get, training.inputs)

@@ -1,6 +1,7 @@
 """Tensors as arrays, and back, in the same memory."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils import dlpack
 
-from netrt.devices.device import HOST, Device, device_of
+from netrt.devices.device import HOST, Device, device_of, gpu_arrays
 from netrt.errors import Error
 from netrt.runtime.blobs import as_array
 
@@ -37,9 +38,23 @@ def torch_type(dtype: np.dtype[Any]) -> torch.dtype:
 
 
 def device_for(tensor: Tensor) -> Device:
-    if tensor.device.type not in ("cpu", "cuda"):
-        raise Error(f"expected tensors on the CPU or a CUDA device, got {tensor.device}")
-    return Device(tensor.device.index) if tensor.is_cuda else HOST
+    return device_named(tensor.device)
+
+
+def device_named(device: torch.device) -> Device:
+    if device.type == "cpu":
+        return HOST
+    if device.type != "cuda":
+        raise Error(f"expected tensors on the CPU or a CUDA device, got {device}")
+    index: int | None = device.index
+    return Device(torch.cuda.current_device() if index is None else index)
+
+
+def on_current_stream(device: Device) -> AbstractContextManager[object]:
+    """On a GPU netrt then queues its work behind PyTorch's, and neither waits for the other."""
+    if device.gpu is None:
+        return nullcontext()
+    return gpu_arrays(device.gpu).on_stream(torch.cuda.current_stream(device.gpu).cuda_stream)
 
 
 def check_plain(name: str, tensor: Tensor) -> None:

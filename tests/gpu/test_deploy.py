@@ -177,3 +177,17 @@ def test_the_command_without_cupy(fake_cupy, command, monkeypatch):  # noqa: F81
     monkeypatch.setitem(sys.modules, "cupy", None)
     error = command.error("run", "lstm", "--input", "in.npz", "--device", "cuda")
     assert "install netrt with its extra 'cuda12'" in error
+
+
+def test_an_onnx_file_streams(cupy, jit, tmp_path):
+    pytest.importorskip("onnx")
+    from tests.onnx.built import detector, detector_feeds
+
+    path = detector(tmp_path)
+    there, here = (
+        Predictor.load(path, device=device, jit=jit).stream(states={"next": "state"})
+        for device in ("cuda", "cpu")
+    )
+    for rate in 16000, 16000, 8000:
+        feeds = {name: x for name, x in detector_feeds(rate=rate).items() if name != "state"}
+        assert_same(there.run(feeds), here.run(feeds))

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 from tests.gpu.emulation.kernels import KernelFault
-from tests.gpu.emulation.streams import CUDADriverError
-from tests.gpu.fake.machine import CUDARuntimeError
 
 THREADS = 64
 FAULTS = {
@@ -45,45 +43,3 @@ def test_a_fault_is_found_and_the_next_kernel_runs(fake_cupy, x, body):
         launch(fake_cupy, x, body)
     launch(fake_cupy, x := fake_cupy.zeros(THREADS, np.int32))
     np.testing.assert_array_equal(x.get(), (np.arange(THREADS) ^ 1)[::-1] + 7)
-
-
-@pytest.mark.parametrize("beyond", [{"threads": 1025}, {"shared": 49 << 10}, {"blocks": 0}])
-def test_a_launch_has_limits(fake_cupy, x, beyond):
-    with pytest.raises(CUDADriverError):
-        launch(fake_cupy, x, **beyond)
-
-
-def test_arguments_are_not_converted(fake_cupy, x):
-    with pytest.raises(TypeError, match="int64 would be read as a int"):
-        launch(fake_cupy, x, n=7)
-    with pytest.raises(TypeError, match="expected an array"):
-        launch(fake_cupy, x.get())
-
-
-def test_a_graph_runs_when_launched_and_keeps_no_array_alive(fake_cupy):
-    x = fake_cupy.zeros(THREADS, np.int32)
-    with fake_cupy.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        launch(fake_cupy, x)
-        graph = stream.end_capture()
-    assert not x.get().any()
-    graph.launch()
-    assert x.get().all()
-    del x
-    with pytest.raises(KernelFault, match="out of bounds"):
-        graph.launch()
-
-
-@pytest.mark.parametrize("call", [lambda x: x @ x, lambda x: x.get(), lambda x: x.copy()])
-def test_a_capture_takes_no_cublas_wait_or_allocation(fake_cupy, x, call):
-    with fake_cupy.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        with pytest.raises(AssertionError, match="during a capture"):
-            call(x)
-        with pytest.raises(CUDARuntimeError):
-            stream.end_capture()
-
-
-def test_the_null_stream_cannot_be_captured(fake_cupy):
-    with pytest.raises(CUDARuntimeError):
-        fake_cupy.cuda.get_current_stream().begin_capture()

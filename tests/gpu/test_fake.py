@@ -1,75 +1,17 @@
-"""The fake is strict, and offers nothing that the real CuPy lacks.
+"""The fake offers nothing that the real CuPy lacks.
 
-The comparisons run where CuPy is installed. Only the one of results needs a GPU.
+CuPy imports without a GPU. Only the comparison of results needs one.
 """
 
-import ctypes
 import inspect
 import itertools
 import re
-import sys
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
-from netrt.devices.cuda import gpu_count
-from netrt.devices.device import gpu_arrays
-from tests.gpu.fake import installed, make_module, traffic
+from tests.gpu.fake import make_module
 from tests.gpu.fake.array import UFUNCS
-
-X = np.arange(6, dtype=np.float32).reshape(2, 3)
-
-REFUSED = {
-    "a host operand": lambda cupy, x: x + X,
-    "a host operand on the left": lambda cupy, x: X * x,
-    "a host matrix": lambda cupy, x: x @ X.T,
-    "a list operand": lambda cupy, x: cupy.maximum(x, [1, 2, 3]),
-    "a host part": lambda cupy, x: cupy.concatenate([x, X]),
-    "a host condition": lambda cupy, x: cupy.where(X > 0, x, x),
-    "host indices": lambda cupy, x: x[np.array([0])],
-    "an implicit download": lambda cupy, x: np.asarray(x),
-    "strings": lambda cupy, x: cupy.array(["text"]),
-    "objects": lambda cupy, x: cupy.empty(1, object),
-    "initial": lambda cupy, x: x.max(initial=0),
-    "a list of axes": lambda cupy, x: x.sum([0]),
-    "atomic bytes": lambda cupy, x: cupy.add.at(x.astype("i1"), cupy.arange(1), x[:1]),
-    "a number beyond the type": lambda cupy, x: cupy.where(x > 0, x.astype("u1"), -1),
-}
-
-
-@pytest.mark.parametrize("slip", REFUSED.values(), ids=REFUSED)
-def test_it_refuses(fake_cupy, slip):
-    with pytest.raises((TypeError, ValueError, OverflowError)):
-        slip(fake_cupy, fake_cupy.array(X))
-
-
-def test_it_behaves_like_a_device(fake_cupy):
-    x = fake_cupy.array(X)
-    assert type(x.sum()) is type(x[0, 0]) is fake_cupy.ndarray
-    assert fake_cupy.take(x, fake_cupy.array([2, -3]), axis=0).tolist() == X.tolist()
-    assert ctypes.c_float.from_address(x[1:, 1].data.ptr).value == 4
-    with fake_cupy.cuda.Device(1):
-        assert x.T.device.id == 0
-        assert (x.copy() + 1).device.id == 1
-        with pytest.raises(ValueError, match="on device 0"):
-            x + 1
-
-
-def test_it_counts_transfers_and_waits(fake_cupy):
-    with traffic() as counts:
-        x = fake_cupy.array(X)
-        bool(x.any()), int(x[0, 0]), x.max().item(), x.get(), fake_cupy.asnumpy(x), str(x)
-        x[x > 0], fake_cupy.nonzero(x), x * 2
-    assert counts == {"upload": 1, "download": 6, "sync": 8}
-
-
-def test_it_leaves_nothing_behind():
-    before = sys.modules.get("cupy"), gpu_count()
-    with installed():
-        gpu_arrays(1)
-    assert (sys.modules.get("cupy"), gpu_count()) == before
-    assert gpu_arrays.cache_info().currsize == 0
 
 
 @pytest.fixture

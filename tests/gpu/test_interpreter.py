@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from netrt import Error, ModelHelper, brew, core, optimizer, proto, rnn_cell
+from netrt.devices import memory
 from netrt.devices.arrays import Step
 from netrt.devices.device import HOST, Device
+from netrt.ir import primitives as p
 from netrt.models.initializers import Initializer
 from netrt.runtime import Workspace
 from netrt.testing import hypothesis_test_util as hu
@@ -284,3 +286,29 @@ def test_a_blob_that_moves_between_runs_is_named_too(fake_cupy, jit, lies_on):
     ws.feed("h0", X, lies_on)
     with pytest.raises(Error, match="it runs on cuda:0, but 'h0' is on c"):
         created.run()
+
+
+def test_an_array_is_held_to_the_size_of_its_gpu(fake_cupy, monkeypatch):
+    monkeypatch.setattr(memory.budget(), "limit", 1 << 20)
+    workspace = Workspace()
+
+    def fill(extent, device):
+        option = core.DeviceOption(device)
+        workspace.run(
+            core.CreateOperator("ConstantFill", [], "x", shape=[extent], device_option=option)
+        )
+
+    fill(1 << 20, proto.CUDA)
+    with pytest.raises(Error, match="over the 4,294,967,296 that cuda:0 has"):
+        fill(1 << 31, proto.CUDA)
+    with pytest.raises(Error, match="NETRT_MEMORY_LIMIT"):
+        fill(1 << 20, proto.CPU)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_scattered_maximum_keeps_nan(cupy, dtype):
+    table, rows, updates = np.zeros((3, 1), dtype), [0, 2, 0, 2], [[np.nan], [5], [1], [4]]
+    with (gpu := Device(0)).current():
+        operands = map(cupy.array, (table, np.array(rows), np.array(updates, dtype)))
+        result = p.ScatterRows(p.Reduction.MAX)(gpu.arrays, *operands)
+    np.testing.assert_array_equal(result.get(), [[np.nan], [0], [5]])

@@ -9,6 +9,7 @@ import pytest
 
 from netrt.devices.device import HOST, Device, moved
 from netrt.ir.decompose import decompose
+from netrt.ir.interpreter import interpret
 from netrt.runtime.specialization import compile_program
 from tests.compiler.harness import assert_same, interpreted
 from tests.ir.harness import gradients, on_numpy, program_of
@@ -29,6 +30,12 @@ def compiled(program, arrays, device=HOST):
 
 def on_gpu(program, arrays):
     return compiled(program, arrays, Device(0))
+
+
+def on_cupy(program, arrays):
+    with (gpu := Device(0)).current():
+        results = interpret(program, gpu.arrays, [moved(x, gpu) for x in arrays])
+    return [np.asarray(moved(y, HOST)) for y in results]
 
 
 def in_onnx_runtime(program, arrays):

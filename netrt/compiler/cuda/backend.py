@@ -35,4 +35,4 @@ def generate(program: Program, target: Target, frozen: bool = False) -> CudaCode
     memory = plan_memory(moments, kernels.outputs, len(program.inputs), _GRAIN)
     code = emit_program(kernels, plan, memory, Layout.of(kernels, memory, program), target)
     log_stage("emit", lambda: code.source)
-    return code
+    return code if program.checks else code._replace(failed=None)

@@ -62,7 +62,7 @@ class CudaCode(NamedTuple):
     commands: list[Command]
     blocks: list[int]  # those whose addresses are in the frame
     counters: int  # the frame's last words
-    failed: Located
+    failed: Located | None  # None if it has no checks
     layout: Layout
 
     @classmethod

@@ -62,7 +62,7 @@ class _Call(NamedTuple):
 class Instance:
     """What one caller at a time keeps between calls: the frame, graphs, scratch, packed weights.
 
-    A call queues its work on the current stream, and waits only for predicates and the status.
+    A call queues its work on the current stream, and waits only for predicates and checks.
     """
 
     def __init__(self, executable: Executable) -> None:
@@ -75,6 +75,7 @@ class Instance:
         self._returned = [index for index in layout.outputs if index < count]
         self._graphs: dict[tuple[_Launch, ...], Any] = {}
         self._frame = self._scratch = None
+        self._stream: Any = None  # that of the last call, which may still be running
         self._kept: list[Any] = []
 
     def run(self, binding: Binding, inputs: Sequence[Any]) -> Sequence[Any] | None:
@@ -86,10 +87,13 @@ class Instance:
         if any(type(x) is not np.ndarray and x.device.id != device.gpu for x in inputs):
             return None
         with device.current():
+            last, self._stream = self._stream, self._cupy.cuda.get_current_stream()
+            if last is not None and last.ptr != self._stream.ptr:
+                last.synchronize()
             try:
                 return self._run(binding, inputs)
             except (MemoryError, OverflowError):
-                self._cupy.cuda.get_current_stream().synchronize()
+                self._stream.synchronize()
                 return None
 
     def _run(self, binding: Binding, inputs: Sequence[Any]) -> Sequence[Any] | None:
@@ -102,9 +106,8 @@ class Instance:
         pointers = {block: blocks[block].data for block in code.blocks}
         words = [pointer.ptr for pointer in pointers.values()]
         words += [*binding.symbols.tolist(), *[0] * code.counters]
-        assert self._frame is not None
-        frame = np.array(words, np.int64)  # alive until the wait, as the copy may be asynchronous
-        self._frame.set(frame)
+        # Unlike `set`, `array` keeps the host's memory alive until its copy has run.
+        self._cupy.copyto(self._frame, self._cupy.array(np.array(words, np.int64)))
 
         def array(view: Placed) -> Any:
             shape, dtype, block, offset, strides = view
@@ -121,7 +124,7 @@ class Instance:
         self._replay(self._packing(sources, inputs))
         self._follow(code.commands, _Call(binding.values, array))
         arrays = [*given, *map(output, binding.views)]
-        failed = array(placed(code.failed, binding.values)).get()
+        failed = code.failed and array(placed(code.failed, binding.values)).get()
         self._packed_from = {index: inputs[index] for index, _ in self._weights}
         return None if failed else self._executable.pick_outputs(arrays)
 

@@ -63,8 +63,8 @@ class ScatterRows(Primitive):
         indices = xp.where(_within(indices, len(table)), indices, len(table))
         if self.reduction is Reduction.SUM:
             return xp.scatter_add(spare, indices, updates)[:-1]
-        getattr(xp.library, self.reduction.step.name).at(spare, indices, updates)
-        return spare[:-1]
+        combine = getattr(xp.library, self.reduction.step.name)
+        return xp.scatter(combine, spare, indices, updates)[:-1]
 
     def vjp(self, xp: Arrays, g: Array, y: Array, *operands: Array) -> Cotangents:
         return _scatter_vjp(xp, self.reduction, ScatterRows(Reduction.SUM), Take(), g, y, *operands)

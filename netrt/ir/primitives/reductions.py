@@ -66,7 +66,7 @@ class Reduce(Primitive):
 
     def evaluate(self, xp: EagerArrays, x: Any) -> Any:
         if self.reduction is Reduction.PROD:
-            return x.prod(self.axes, dtype=x.dtype, keepdims=True)
+            return x.prod(self.axes, dtype=x.dtype, keepdims=True) if self.axes else x
         return getattr(xp, self.reduction.value)(x, self.axes, keepdims=True)
 
     def vjp(self, xp: Arrays, g: Array, y: Array, x: Array) -> Cotangents:

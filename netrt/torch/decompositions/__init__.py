@@ -5,5 +5,5 @@ gradient than the operation, at a kink or a tie, or ends in something that netrt
 replaced here.
 """
 
-from netrt.torch.decompositions import element_wise, pieces, reductions, windows  # noqa: F401
+from netrt.torch.decompositions import cells, element_wise, pieces, reductions, windows  # noqa: F401
 from netrt.torch.decompositions.table import DECOMPOSITIONS as DECOMPOSITIONS

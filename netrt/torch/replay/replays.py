@@ -1,22 +1,23 @@
 """Repeating a recorded call on other tensors."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from netrt.devices.device import HOST
+from netrt.devices.device import HOST, Device
+from netrt.errors import Error
 from netrt.torch import internals
-from netrt.torch.replay.blocks import Unreplayable
+from netrt.torch.replay.blocks import Block, Unreplayable
 from netrt.torch.replay.kernels import CheckFailed, Kernels
 from netrt.torch.replay.recording import Script
 from netrt.torch.replay.segments import generators_of, set_states, states_of
 from netrt.torch.replay.stages import Plan
 from netrt.torch.replay.views import applied
-from netrt.torch.tensors import device_for
+from netrt.torch.tensors import device_named
 
 
 class Replay:
@@ -25,23 +26,13 @@ class Replay:
     def __init__(
         self, script: Script, objects: Sequence[Any], kernels: Kernels, whole: bool
     ) -> None:
-        self.script, inputs = (
-            script,
-            [objects[x] if isinstance(x, int) else x for x in script.inputs],
-        )
-        named = (
-            value
-            for node in script.block.walk()
-            for key, value in node.keywords
-            if key == "device" and value
-        )
-        if {x.type for x in (*(x.device for x in inputs), *named)} - {"cpu"}:
-            raise Unreplayable("it has tensors that are not on the CPU")
+        self.script = script
+        inputs = [objects[x] if isinstance(x, int) else x for x in script.inputs]
+        device = _device_of(script.block, inputs)
         may_vary = [not isinstance(x, nn.Parameter) for x in inputs]
-        self.plan = Plan(
-            script.block, kernels, device_for(inputs[0]) if inputs else HOST, may_vary, whole
-        )
-        self._generators = generators_of(script.block)
+        self.plan = Plan(script.block, kernels, device, may_vary, whole)
+        self._generators = generators_of(script.block, device)
+        self._device_type = "cpu" if device == HOST else "cuda"
 
     def __call__(self, objects: Sequence[Any]) -> Any:
         """If it raises, nothing has changed."""
@@ -57,9 +48,9 @@ class Replay:
                 x.clone() if isinstance(at, int) and at in writes else x
                 for at, x in zip(places, inputs, strict=True)
             ]
-        states, casts = states_of(self._generators), torch.is_autocast_enabled("cpu")
+        states, casts = states_of(self._generators), torch.is_autocast_enabled(self._device_type)
         try:
-            with torch.autocast("cpu", enabled=False) if casts else contextlib.nullcontext():
+            with torch.autocast(self._device_type, enabled=False) if casts else nullcontext():
                 outputs = self.plan(inputs)
             if (
                 any(
@@ -84,6 +75,20 @@ class Replay:
             )
             tensors.append(y.detach() if y.requires_grad and not requires_grad else y)
         return outcome.repeat(objects, tensors)
+
+
+def _device_of(block: Block, inputs: Sequence[Tensor]) -> Device:
+    """The one on which the call keeps all its tensors."""
+    named = (value for x in block.walk() for key, value in x.keywords if key == "device" and value)
+    try:
+        devices = {*map(device_named, {*named, *(x.device for x in inputs)})}
+        if len(devices) > 1:
+            raise Error(f"it has tensors on {' and '.join(sorted(map(str, devices)))}")
+        device = devices.pop() if devices else HOST
+        device.arrays  # noqa: B018 (it raises if CuPy is missing)
+    except Error as error:
+        raise Unreplayable(str(error)) from None
+    return device
 
 
 def _check_apart(written: Sequence[Tensor], read: Sequence[Tensor]) -> None:

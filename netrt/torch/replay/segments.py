@@ -8,11 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from netrt.devices.device import Device
 from netrt.ir.dims import evaluate
 from netrt.torch.replay.blocks import Block, Loop, Operand
 from netrt.torch.replay.kernels import Kernel, Sizes
 from netrt.torch.replay.lowering import Draws, Noise
-from netrt.torch.tensors import as_tensor, to_array, to_tensors, torch_type, working_type
+from netrt.torch.tensors import (
+    as_tensor,
+    on_current_stream,
+    to_array,
+    to_tensors,
+    torch_type,
+    working_type,
+)
 
 # Autograd does not connect their results with their operands.
 _DISCONNECTED = (
@@ -39,13 +47,17 @@ class Segment:
     ) -> None:
         self.block, self.kernel, self.sizes, self.in_pytorch = block, kernel, sizes, in_pytorch
         self.reach = _reach(block, [1 << at for at in range(len(block.inputs))])
-        self.generators = generators_of(block)
+        self.generators = generators_of(block, kernel.device)
         self._names = [f"x{at}" for at in range(len(block.inputs))]
         self._types = [y.whole[1] for y in block.outputs]
         arrays = kernel.device.arrays
         self._symbols = {name: arrays.full((n, 0), 0, np.uint8) for name, n in sizes}
 
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        with on_current_stream(self.kernel.device):
+            return self._run(inputs)
+
+    def _run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         wanted = sum(x.requires_grad << at for at, x in enumerate(inputs)) * torch.is_grad_enabled()
         reach = [mask & wanted for mask in self.reach]
         if not any(reach):
@@ -77,12 +89,10 @@ class Segment:
         """The noises, in the order in which the call drew them."""
         if not self.kernel.draws:
             return {}
-        sizes, types, gpu = dict(self.sizes), self.kernel.program.inputs, self.kernel.device.gpu
+        sizes, types = dict(self.sizes), self.kernel.program.inputs
         noises = {
             x.name: torch.empty(
-                [evaluate(n, sizes) for n in shape],
-                dtype=torch_type(dtype),
-                device="cpu" if gpu is None else gpu,
+                [evaluate(n, sizes) for n in shape], dtype=torch_type(dtype), device="cpu"
             )
             for x in _noises(self.kernel.draws)
             for shape, dtype in [types[x.name]]
@@ -132,6 +142,11 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *arriving: Tensor | None) -> tuple[Tensor | None, ...]:
+        with on_current_stream(ctx.segment.kernel.device):
+            return _Differentiable.gradients(ctx, arriving)
+
+    @staticmethod
+    def gradients(ctx: Any, arriving: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
         segment, count, saved = ctx.segment, len(ctx.segment.block.inputs), ctx.saved_tensors
         given = {
             at: g.to_dense() for at, g in enumerate(arriving) if g is not None and ctx.reach[at]
@@ -179,9 +194,13 @@ def _with_graph(
     return dict(zip(wrt, found, strict=True))
 
 
-def generators_of(block: Block) -> list[torch.Generator]:
+def generators_of(block: Block, device: Device) -> list[torch.Generator]:
+    def default() -> torch.Generator:
+        gpu = device.gpu
+        return torch.default_generator if gpu is None else torch.cuda.default_generators[gpu]
+
     random = (dict(x.keywords) for x in block.walk() if x.layout is not None)
-    return [*dict.fromkeys(each.get("generator") or torch.default_generator for each in random)]
+    return [*dict.fromkeys(each.get("generator") or default() for each in random)]
 
 
 def states_of(generators: Sequence[torch.Generator]) -> States:

@@ -36,7 +36,8 @@ class Snapshot:
         self.ran: set[CodeType] = set()
         self.tensors: dict[int, Tensor] = {}
         self._types: dict[int, Hashable] = {}
-        self.generators = {torch.default_generator: torch.get_rng_state()}
+        defaults = torch.default_generator, *torch.cuda.default_generators
+        self.generators = {generator: generator.get_state() for generator in defaults}
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._unnamed: dict[str, list[tuple[Any, Any]]] = defaultdict(list)  # owners and values
         self._follow([roots])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from netrt.devices.device import Device
+from netrt.devices.device import HOST, Device
 from netrt.errors import Error
 from netrt.torch import internals
 from netrt.torch.replay.blocks import (
@@ -99,6 +99,9 @@ class Plan:
         if self._kernels is None:
             return False
         found = dict(_obstacles(node, used, self._whole))
+        if self._device != HOST:  # whose kernels use the generator in ways of their own
+            random = (x for x in Block((), [node], ()).walk() if x.layout is not None)
+            found |= dict.fromkeys(random, "on a GPU only PyTorch can draw its random numbers")
         self.left |= found
         return not found
 

@@ -31,7 +31,13 @@ class Graph:
 class Stream:
     def __init__(self, null=False, non_blocking=False):
         self._null, self._non_blocking = null, non_blocking
-        self.captured, self.spoilt = None, False
+        self.captured, self.spoilt, self.ptr = None, False, 0 if null else id(self)
+
+    @classmethod
+    def from_external(cls, obj):
+        stream = cls()
+        _, stream.ptr = obj.__cuda_stream__()
+        return stream
 
     def __enter__(self):
         _CURRENT.streams.append(self)

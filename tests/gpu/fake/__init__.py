@@ -20,7 +20,7 @@ def make_module():
     from tests.gpu.emulation import plug_into  # which builds on this package
 
     cupy = ModuleType("cupy")
-    vars(cupy).update(UFUNCS, abs=UFUNCS["absolute"])
+    vars(cupy).update(UFUNCS, abs=UFUNCS["absolute"], divide=UFUNCS["true_divide"])
     vars(cupy).update({name: getattr(routines, name) for name in routines.__all__})
     cupy.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=routines.as_strided))
     runtime = SimpleNamespace(

@@ -17,8 +17,6 @@ DLPACK_CPU, DLPACK_CUDA = 1, 2
 # The live arrays whose addresses were asked for, by device and id: all that a raw kernel may touch.
 EXPOSED = weakref.WeakValueDictionary()
 _SCALARS = (bool, int, float, np.bool_, np.integer, np.floating)
-# What `cupyx.scatter_add` documents, and float64. Later versions take a few more.
-_ATOMIC = tuple(map(np.dtype, ["float32", "float64", "int32", "uint32", "uint64"]))
 
 
 def checked_dtype(dtype):
@@ -86,17 +84,6 @@ class ufunc:
         note("kernel")
         np.copyto(writable(out), values.astype(dtype, copy=False))
         return out
-
-    def at(self, a, indices, b=None):
-        if self.name != "add":
-            raise NotImplementedError(f"the fake has no {self.name}.at")
-        if a.dtype not in _ATOMIC:
-            raise TypeError(f"cupy.add.at does not support {a.dtype}")
-        note("kernel")
-        # Atomic additions come in any order: here, not in NumPy's.
-        rows = wrapped(indices, len(a))
-        updates = np.broadcast_to(memory(b), rows.shape + a.shape[1:]).astype(a.dtype)
-        np.add.at(writable(a), np.flip(rows), np.flip(updates, tuple(range(rows.ndim))))
 
 
 UFUNCS = {name: ufunc(name) for name in LOOPS}
@@ -293,6 +280,12 @@ class ndarray:
     def cumsum(self, axis=None, dtype=None):
         return self._reduced("cumsum", axis, dtype=dtype)
 
+    def prod(self, axis=None, dtype=None, *, keepdims=False):
+        return self._reduced("prod", axis, dtype=dtype, keepdims=keepdims)
+
+    def cumprod(self, axis=None, dtype=None):
+        return self._reduced("cumprod", axis, dtype=dtype)
+
     def max(self, axis=None, *, keepdims=False):
         return self._reduced("max", axis, keepdims=keepdims)
 
@@ -332,14 +325,6 @@ class ndarray:
         if self.size:
             note("download", "sync")
         return self._host.copy(order)
-
-    def set(self, arr, stream=None):
-        if not isinstance(arr, np.ndarray) or (arr.dtype, arr.shape) != (self.dtype, self.shape):
-            raise TypeError("expected a NumPy array of the same type and shape")
-        if not self._host.flags.c_contiguous:
-            raise RuntimeError("Cannot set to non-contiguous array")
-        note("upload")
-        self._host[...] = arr
 
     def item(self):
         return self.get().item()

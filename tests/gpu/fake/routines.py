@@ -130,7 +130,7 @@ def nonzero(a):
     return tuple(map(result, np.nonzero(memory(a))))
 
 
-def argsort(a, axis=-1):
+def argsort(a, axis=-1, kind=None):
     return result(np.argsort(memory(a), axis, kind="stable"))
 
 
