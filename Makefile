@@ -8,7 +8,7 @@ NEED_GPU = nvidia-smi -L || { echo "$@ needs an NVIDIA GPU and its driver" >&2; 
 GPU_PYTHON = $(firstword $(foreach python,$(PYTHON) $(BIN)/python, \
 	$(shell $(python) -c 'import cupy, hypothesis, llvmlite, netrt, pytest' 2>/dev/null && echo $(python))))
 
-.PHONY: demo test test-platforms test-gpu gpu-report lint bench bench-gpu clean
+.PHONY: demo test test-platforms test-gpu gpu-report lint bench figures bench-gpu clean
 
 # `make demo TEXT=book.txt` trains on a file of your own.
 demo: .venv/runtime
@@ -64,7 +64,13 @@ lint: .venv/with-dev
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/recurrent/compare.py $(ARGS)
 
-# The same on a GPU. BENCH_PYTHON may name a Python that has netrt, CuPy, PyTorch and JAX for CUDA.
+# Every figure of docs/performance.md, and its picture.
+figures: .venv/with-bench
+	$(BIN)/pip install -q tract huggingface_hub
+	$(BIN)/pip install -q --no-deps openvino -r benchmarks/torch_models/requirements.txt
+	$(BIN)/python benchmarks/figures.py $(ARGS)
+
+# The recurrent workloads on a GPU. BENCH_PYTHON may name a Python with netrt, CuPy, PyTorch and JAX.
 # Otherwise each peer gets an environment of its own, as each pins its own CUDA libraries.
 bench-gpu:
 	@$(NEED_GPU)

@@ -2,7 +2,7 @@
 
     python benchmarks/data_parallel.py
 
-It needs the extra `mpi` and two idle cores. The target is 1.7 times.
+It needs the extra `mpi` and two idle cores.
 """
 
 import argparse

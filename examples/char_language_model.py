@@ -190,7 +190,7 @@ def main() -> None:
 
     trained = Workspace(jit="always")
     losses = train_in(trained)
-    with tqdm(range(options.steps), "training", unit="step") as progress:
+    with tqdm(range(options.steps), "training", unit="step", disable=None) as progress:
         for _ in progress:
             progress.set_postfix_str(f"{next(losses):.2f} bits per character", refresh=False)
     export(model, options.output, ["characters"], ["logits", "alphabet"], workspace=trained)

@@ -16,7 +16,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from chart import draw_chart
 from peak import fma_peak
 from workloads import CUSTOM, FURTHER, STOCK, Workload, sweep
 
@@ -98,7 +97,6 @@ def main() -> None:
     parser.add_argument("--python", action="append", default=[], metavar="RUNTIME=INTERPRETER")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--at-least", type=float, nargs=2, metavar=("GEOMEAN", "WORST"))
-    parser.add_argument("--chart", type=Path, help="draw the speed-ups to this SVG file")
     args = parser.parse_args()
     groups = {"stock": STOCK, "custom": CUSTOM, None: STOCK + CUSTOM + FURTHER}
     works = args.workloads or (sweep(args.sweep) if args.sweep else groups[args.only])
@@ -116,8 +114,6 @@ def main() -> None:
     speedups = report(works, runtimes, best)
     if not speedups:
         return
-    if args.chart:
-        draw_chart(speedups, args.chart)
     for name in ("stock", "custom"):
         if set(groups[name]) < set(speedups):
             summarize(name, [speedups[work] for work in groups[name]])

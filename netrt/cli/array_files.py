@@ -3,6 +3,7 @@
 import math
 import os
 import tokenize
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -51,7 +52,12 @@ class Given:
 def write_arrays(arrays: Mapping[str, Any], path: str) -> None:
     """An .npz file, whatever the path's suffix is, unless that is .npy."""
     plain = {name: _without_objects(name, value) for name, value in arrays.items()}
-    is_single = Path(path).suffix.lower() == ".npy"
+    suffix = Path(path).suffix.lower()
+    if suffix not in ("", ".npy", ".npz"):
+        warnings.warn(
+            f"{path!r} will hold an .npz archive, as netrt writes no {suffix}", stacklevel=1
+        )
+    is_single = suffix == ".npy"
     if is_single and len(plain) != 1:
         raise Error(
             f"{path!r} holds one array, but the outputs are {_listed(plain)}: "

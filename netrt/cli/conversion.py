@@ -34,6 +34,10 @@ def convert(
     if not before:
         return ["Pass --input to see the error that narrow weights cause."] if weights else []
     after = Predictor.load(target, "cpu", **options).run(given)
+    return differences(before, after)
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     rows = [(name, *_errors(np.asarray(x), np.asarray(after[name]))) for name, x in before.items()]
     return table([("output", "largest error", "relative error"), *rows], indent="")
 

@@ -195,7 +195,6 @@ def show(model: str, inputs: Sequence[str], svg: str | None) -> None:
     from netrt.cli.onnx_report import onnx_report
     from netrt.cli.outline import read_outline
     from netrt.cli.report import report
-    from netrt.cli.svg import to_svg
 
     outline = read_outline(model)
     if isinstance(outline, OnnxModel):
@@ -207,6 +206,8 @@ def show(model: str, inputs: Sequence[str], svg: str | None) -> None:
     _refuse_overwriting(svg, model, given)
     analysis = Survey(outline.with_inputs(given.arrays), given.arrays)
     if svg is not None:
+        from netrt.cli.svg import to_svg
+
         with replacing(svg) as draft:
             draft.write_text(to_svg(diagram_of(analysis)), encoding="utf-8")
     _print(report(analysis))
@@ -235,6 +236,20 @@ def profile(
         with replacing(trace) as draft:
             recording.write_trace(draft)
     _print([*lines, "", *str(recording).split("\n")])
+
+
+@netrt.command()
+@click.argument("model")
+@_inputs
+def bench(model: str, inputs: Sequence[str]) -> None:
+    """Time a model beside ONNX Runtime, if that is installed, and compare the results.
+
+    An input that is left out is made up from its stored type.
+    """
+    from netrt.cli.benchmark import benchmark
+
+    loaded = read_model(model)
+    _print(benchmark(loaded, model, Given(inputs, loaded.inputs).arrays))
 
 
 @netrt.command()

@@ -1,18 +1,19 @@
 """Drawing a diagram. The font is monospaced, so that the width of a text is known."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
+import pygraphviz
+
 from netrt.cli.diagram import Box, Diagram, Kind
-from netrt.cli.layout import Point, lay_out
 from netrt.cli.text import columns_of, printable
 
 _FONT_SIZE, _COLUMN, _LINE = 11, 6.7, 15
 _PADDING, _MARGIN = 8, 16
 _LONGEST_NAME = 44
-_ARROW_LENGTH = 7
+_POINTS_PER_INCH = 72
 
 # Fill and border.
 _COLOURS: dict[Kind, tuple[str, str]] = {
@@ -25,6 +26,8 @@ _COLOURS: dict[Kind, tuple[str, str]] = {
     "nesting": ("#f6f2fb", "#8561b8"),
 }
 _INK, _FAINT, _WIRE = "#1c2128", "#5c6570", "#6b7480"
+
+Point = tuple[float, float]
 
 
 class _Picture(NamedTuple):
@@ -51,19 +54,40 @@ def to_svg(diagram: Diagram) -> str:
 
 def _framed(diagram: Diagram, border: str) -> _Picture:
     """A net on a white sheet, under its title."""
-    boxes = [_box(box) for box in diagram.boxes]
-    layout = lay_out([box[:2] for box in boxes], diagram.arrows)
-    inner = _Picture(*layout.size, [])
-    for arrow, route in layout.routes.items():
-        inner.elements.append(_arrow(route, diagram.arrows[arrow]))
-    for box, corner in zip(boxes, layout.corners, strict=True):
-        inner.elements.extend(box.at(*corner))
+    inner = _laid_out([*map(_box, diagram.boxes)], diagram.arrows)
     title = _shortened(diagram.title)
     width = max(inner.width, _COLUMN * columns_of(title)) + 2 * _MARGIN
     top = _PADDING + _LINE + _PADDING
     height = top + inner.height + _MARGIN
     sheet = [_rectangle(width, height, 4, "#fff", border), _text(_MARGIN, 0, title, _FAINT)]
     return _Picture(width, height, sheet + inner.at((width - inner.width) / 2, top))
+
+
+def _laid_out(
+    boxes: Sequence[_Picture], arrows: Mapping[tuple[int, int], Sequence[str]]
+) -> _Picture:
+    """Graphviz gets only sizes, so no name can be taken for its markup."""
+    graph = pygraphviz.AGraph(directed=True, nodesep=0.25, ranksep=0.35, nslimit=10, mclimit=0.5)
+    graph.node_attr.update(shape="box", fixedsize="true", label="")
+    graph.edge_attr.update(arrowsize=0.7)
+    for at, box in enumerate(boxes):
+        graph.add_node(at, width=box.width / _POINTS_PER_INCH, height=box.height / _POINTS_PER_INCH)
+    graph.add_edges_from(arrows)
+    graph.layout("dot")
+    *_, width, height = map(float, graph.graph_attr["bb"].split(","))
+
+    def point(text: str) -> Point:
+        *_, x, y = text.split(",")
+        return float(x), height - float(y)
+
+    elements = []
+    for arrow, blobs in arrows.items():
+        tip, *curve = map(point, graph.get_edge(*arrow).attr["pos"].split())
+        elements.append(_arrow(curve, tip, blobs))
+    for at, box in enumerate(boxes):
+        x, y = point(graph.get_node(at).attr["pos"])
+        elements += box.at(x - box.width / 2, y - box.height / 2)
+    return _Picture(width, height, elements)
 
 
 def _box(box: Box) -> _Picture:
@@ -98,18 +122,16 @@ def _box(box: Box) -> _Picture:
     return _Picture(width, height, elements)
 
 
-def _arrow(route: Sequence[Point], blobs: Sequence[str]) -> str:
-    """The points come in pairs, each an upright stretch, and a curve leads to the next pair."""
-    x, y = route[-1]
-    points = [(px, min(py, y - _ARROW_LENGTH)) for px, py in route]
-    path = "M{:.1f} {:.1f}".format(*points[0])
-    for (x0, y0), (x1, y1) in itertools.pairwise(points):
-        middle = (y0 + y1) / 2
-        curve = f"C{x0:.1f} {middle:.1f} {x1:.1f} {middle:.1f} {x1:.1f} {y1:.1f}"
-        path += f"V{y1:.1f}" if abs(x1 - x0) < 0.05 else curve
+def _arrow(curve: Sequence[Point], tip: Point, blobs: Sequence[str]) -> str:
+    """`curve` is a cubic spline, which ends at the base of the head."""
+    start, *others = (f"{x:.1f} {y:.1f}" for x, y in curve)
+    x, y = curve[-1]
+    across, down = (tip[1] - y) / 2, (x - tip[0]) / 2
+    corners = tip, (x + across, y + down), (x - across, y - down)
+    head = "L".join(f"{x:.1f} {y:.1f}" for x, y in corners)
     return (
-        f'<g>{_tooltip(blobs)}<path d="{path}" fill="none" stroke="{_WIRE}" stroke-width="1.2"/>'
-        f'<path d="M{x:.1f} {y:.1f}l-3.5 -{_ARROW_LENGTH}h7z" fill="{_WIRE}"/></g>'
+        f'<g>{_tooltip(blobs)}<path d="M{start}C{" ".join(others)}" fill="none" stroke="{_WIRE}" '
+        f'stroke-width="1.2"/><path d="M{head}z" fill="{_WIRE}"/></g>'
     )
 
 

@@ -24,11 +24,8 @@ def measure(
     model: Model | OnnxModel, given: Mapping[str, Any], device: str | None, allow_effects: bool
 ) -> tuple[list[str], Profile]:
     """Lines on the inputs and the time of a run, and the profile of a typical run."""
-    missing = [name for name in model.inputs if name not in given]
-    if unknown := [repr(name) for name in missing if name not in model.input_types]:
-        raise Error(f"the file tells no type or shape of {', '.join(unknown)}: pass --input")
     predictor = Predictor(model, device, allow_effects=allow_effects)
-    feeds, origins = _feeds_that_run(predictor, model, given)
+    feeds, described = complete_inputs(predictor, model, given)
 
     def profiled() -> Profile:
         with profile() as recording:
@@ -39,14 +36,28 @@ def measure(
     times = [seconds for seconds, _ in _repeat(lambda: predictor.run(feeds).clear())]
     recordings = [recording for _, recording in _repeat(profiled)]
     lines = [
-        "Inputs",
-        *table((name, type_of(feeds[name]), origins.get(name, "")) for name in model.inputs),
-        "",
+        *described,
         f"A run takes {1e3 * statistics.median(times):.3f} ms (the median of "
         f"{counted(len(times), 'run')}; the best took {1e3 * times[0]:.3f} ms).",
         "In a typical run with the profiler on:",
     ]
     return lines, recordings[len(recordings) // 2]
+
+
+def complete_inputs(
+    predictor: Predictor, model: Model | OnnxModel, given: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """Inputs on which the predictor has run, and lines that describe them."""
+    missing = [name for name in model.inputs if name not in given]
+    if unknown := [repr(name) for name in missing if name not in model.input_types]:
+        raise Error(f"the file tells no type or shape of {', '.join(unknown)}: pass --input")
+    feeds, origins = _feeds_that_run(predictor, model, given)
+    rows = ((name, type_of(feeds[name]), origins.get(name, "")) for name in model.inputs)
+    return feeds, ["Inputs", *table(rows), ""]
+
+
+def median_seconds(action: Callable[[], object]) -> float:
+    return statistics.median(seconds for seconds, _ in _repeat(lambda: action() is None))
 
 
 def _repeat(action: Callable[[], Any]) -> list[tuple[float, Any]]:

@@ -10,20 +10,19 @@ from netrt.errors import Error
 
 MOST_BYTES = 2**31 - 1  # of one message
 _PIECE = 1 << 20  # elements that are converted at a time
-_VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
+_DELIMITED = 2  # the wire type of a field with a length
 
 _Message = TypeVar("_Message", bound=Message)
 
 
 def decode(kind: type[_Message], data: bytes) -> _Message:
-    """The message in `data`, or an error that tells cut bytes from corrupt ones."""
     try:
         message = kind.FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:
         if "depth" in str(error).lower() or "nest" in str(error).lower():
             fault = "they are nested too deep"
         else:
-            fault = "they are cut short" if _ends_early(data) else "they are corrupt"
+            fault = "they are cut short or corrupt"
         article = "an" if kind.__name__[0] in "AEIOU" else "a"
         raise Error(f"expected the bytes of {article} {kind.__name__}, but {fault}") from None
     check_complete(message)
@@ -68,30 +67,3 @@ def _varint(number: int) -> bytes:
         data.append(number & 0x7F | 0x80)
         number >>= 7
     return bytes([*data, number])
-
-
-def _read_varint(data: bytes, start: int) -> tuple[int, int]:
-    """The number and where it ends; beyond the data if it does not end in them."""
-    number = 0
-    for index, byte in enumerate(data[start : start + 10]):
-        number |= (byte & 0x7F) << (7 * index)
-        if byte < 0x80:
-            return number, start + index + 1
-    return number, start + 10
-
-
-def _ends_early(data: bytes) -> bool:
-    """Whether well-formed fields lead up to one that reaches past the end."""
-    position = 0
-    while position < len(data):
-        tag, position = _read_varint(data, position)
-        if not 0 < tag >> 3 < 16:  # no message here has more fields
-            return False
-        if tag & 7 in (_VARINT, _DELIMITED):
-            number, position = _read_varint(data, position)
-            position += number if tag & 7 == _DELIMITED else 0
-        elif tag & 7 in (_FIXED_32, _FIXED_64):
-            position += 4 if tag & 7 == _FIXED_32 else 8
-        else:
-            return False
-    return len(data) < position <= MOST_BYTES

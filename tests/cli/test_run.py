@@ -183,3 +183,10 @@ def test_an_archive_of_one_unnamed_array(netrt):
     np.savez("x.npz", np.ones(2), np.ones(2))
     assert "name each array" in netrt.error("run", "linear", "--input", "x.npz")
     assert "expected an .npy file" in netrt.error("run", "linear", "--input", "x=x.npz")
+
+
+def test_an_extension_that_netrt_does_not_write_gets_a_warning(netrt):
+    code, _, err = netrt.result("run", "lstm", "--input", "in.npz", "--output", "out.csv")
+    assert (code, err.count("\n")) == (0, 1) and "warning: 'out.csv' will hold an .npz" in err
+    with np.load("out.csv") as archive:
+        assert archive.files

@@ -1,5 +1,6 @@
 import logging
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,3 +118,11 @@ def test_refusals(tmp_path, name, kind, message):
     model = read_model(write(tmp_path, "(float[1] x) => (y) { y = Neg(x) }"))
     with pytest.raises(Error, match=message):
         write_model(model, tmp_path / name, weights=kind)
+
+
+@every_kind
+def test_a_stored_file_opens(kind):
+    folder = Path(__file__).parent.parent / "fixtures" / "narrow_weights"
+    with np.load(folder / "expected.npz") as expected:
+        y = Predictor.load(folder / f"{kind}.safetensors").run({"x": expected["x"]})["y"]
+        np.testing.assert_allclose(y, expected[kind], rtol=1e-5, atol=1e-6)

@@ -55,7 +55,7 @@ OTHERS = {
     "safetensors": b'\x08\0\0\0\0\0\0\0{"a":{}}',
     "minidb": b"\x0a\0\0\0\x03\0\0\0weights#%0\x0a\x01w",
     "cut short": BINARY[:20],
-    "are corrupt": BINARY[:8] + b"\x07" * 9,
+    "or corrupt": BINARY[:8] + b"\x07" * 9,
     "cut or corrupt": TEXT[:40].encode(),
     "invalid escape": b'name: "\\S"',  # since the tests turn warnings into exceptions
     "lacks the field partition_info": BINARY

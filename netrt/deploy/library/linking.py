@@ -19,7 +19,7 @@ def linker_for(platform: Platform) -> list[str]:
         raise Error(f"netrt cannot link a shared library for {platform.name}: link the static one")
     if importlib.util.find_spec("ziglang") is None:
         raise Error(
-            f"linking for {platform.name} needs the package ziglang, which netrt's extra `link` has"
+            f"linking for {platform.name} needs the package ziglang: pip install 'netrt[link]'"
         )
     return [sys.executable, "-m", "ziglang", "cc", "-s", f"--target={platform.system.zig}"]
 
