@@ -155,6 +155,7 @@ def test_explain(capsys):
     assert "another answer from a tensor at" in printed and model.last is None
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="Dynamo fails on it with any backend")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # within PyTorch's own scan
 def test_as_a_backend_with_pytorchs_control_flow():
     scan = pytest.importorskip("torch._higher_order_ops.scan").scan
