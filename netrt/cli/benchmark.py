@@ -1,6 +1,7 @@
 """Timing a model beside ONNX Runtime."""
 
 import importlib.util
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from netrt.cli.conversion import convert, differences
 from netrt.cli.text import first_line, table
-from netrt.cli.timing import complete_inputs, median_seconds
+from netrt.cli.timing import complete_inputs, run_times
 from netrt.deploy.model import Model
 from netrt.deploy.onnx.model import OnnxModel
 from netrt.deploy.predictor import Predictor
@@ -18,7 +19,7 @@ from netrt.errors import Error
 _ROUNDS = 3
 _SETTLING_SECONDS = 0.1  # for which idle threads may spin
 
-Run = Callable[[], Mapping[str, Any]]
+Run = Callable[[], dict[str, Any]]
 
 
 def benchmark(model: Model | OnnxModel, path: str, given: Mapping[str, Any]) -> list[str]:
@@ -37,7 +38,7 @@ def benchmark(model: Model | OnnxModel, path: str, given: Mapping[str, Any]) -> 
     seconds: dict[str, list[float]] = {name: [] for name in runs}
     for name in [*runs] * _ROUNDS:
         time.sleep(_SETTLING_SECONDS)
-        seconds[name].append(median_seconds(runs[name]))
+        seconds[name].append(statistics.median(run_times(runs[name])))
     best = {name: min(times) for name, times in seconds.items()}
     lines += ["", "A run takes", *table((name, f"{1e3 * x:.3f} ms") for name, x in best.items())]
     own = best.pop("netrt")

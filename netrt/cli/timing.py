@@ -32,8 +32,8 @@ def measure(
             predictor.run(feeds)
         return recording
 
-    _repeat(lambda: predictor.run(feeds).clear())
-    times = [seconds for seconds, _ in _repeat(lambda: predictor.run(feeds).clear())]
+    run_times(lambda: predictor.run(feeds))  # to warm up
+    times = run_times(lambda: predictor.run(feeds))
     recordings = [recording for _, recording in _repeat(profiled)]
     lines = [
         *described,
@@ -56,8 +56,9 @@ def complete_inputs(
     return feeds, ["Inputs", *table(rows), ""]
 
 
-def median_seconds(action: Callable[[], object]) -> float:
-    return statistics.median(seconds for seconds, _ in _repeat(lambda: action() is None))
+def run_times(run: Callable[[], dict[str, Any]]) -> list[float]:
+    """In seconds, the quickest first. The results are dropped, as they may be large."""
+    return [seconds for seconds, _ in _repeat(lambda: run().clear())]
 
 
 def _repeat(action: Callable[[], Any]) -> list[tuple[float, Any]]:

@@ -73,7 +73,6 @@ def to_array(tensor: Tensor) -> Any:
     """A new view each time, so that compiled code packs a weight again."""
     if not tensor.is_cuda:
         return tensor.numpy(force=True)
-    # By DLPack's protocol, CuPy's stream first waits for PyTorch's; `to_tensors` does the reverse.
     return as_array("a tensor", tensor.detach(), device_for(tensor))
 
 
